@@ -1,0 +1,1 @@
+"""Times fatwood beside safetensors, ztensor and torch. Run `python -m benches --help`."""

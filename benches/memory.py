@@ -1,0 +1,23 @@
+"""What the kernel says about this process's memory."""
+
+import ctypes
+from pathlib import Path
+
+
+def private_bytes() -> int:
+    """Resident memory that no file backs, which includes the pages copied on a write to a private mapping."""
+    rollup = Path("/proc/self/smaps_rollup").read_text()
+    return int(rollup.partition("\nAnonymous:")[2].split()[0]) * 1024
+
+
+def release_free_heap() -> None:
+    """Hands freed memory back to the kernel, so that its reuse cannot hide an allocation. Only glibc can."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+def mappings_of(path: Path) -> list[range]:
+    """The addresses at which a file is mapped."""
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    spans = (line.split()[0].split("-") for line in lines if line.endswith(f" {path}"))
+    return [range(int(start, 16), int(end, 16)) for start, end in spans]

@@ -1,0 +1,59 @@
+"""Loading GPT-2 from the disk."""
+
+import mmap
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+import ztensor
+
+from benches import disk
+from benches import libraries as lib
+from benches.checks import Arrays
+from benches.harness import OURS, Row, Variant
+from benches.rows.load import VIEWS
+from benches.workspace import Loader, Workspace
+
+MAX_CACHED = 0.01
+
+
+def touch_every_page(workspace: Workspace) -> Row:
+    data = workspace.gpt2
+    caveats: set[str] = set()
+    loaders: list[Loader] = [
+        *VIEWS,
+        (OURS, "read, verified", lambda path: lib.fatwood_views(path, zero_copy=False, verify=True)),
+        ("safetensors", "NumPy, pread", lambda path: safetensors.numpy.load_file(path, backend="pread")),
+        ("ztensor", "prefetched views", _ztensor_prefetched),
+        ("torch", "read", lambda path: lib.as_arrays(lib.torch_read(path))),
+    ]
+
+    def from_disk(variant: Variant) -> Variant:
+        path = data.files[variant.library]
+
+        def evict() -> None:
+            disk.evict(path)
+            if disk.cached_fraction(path) > MAX_CACHED:
+                caveats.add(f"{path.name} could not be evicted from the page cache, so its runs were not cold.")
+
+        return replace(variant, run=lambda: _touched(variant.run()), before=evict)
+
+    variants = [from_disk(data.loading(loader)) for loader in loaders]
+    return Row("load and touch every page, cold cache", 1.1, variants, caveats=caveats)
+
+
+def _ztensor_prefetched(path: Path) -> Arrays:
+    with ztensor.open(str(path)) as source:
+        for tensor in source.values():
+            tensor.prefetch()
+        return {name: np.from_dlpack(tensor) for name, tensor in source.items()}
+
+
+def _touched(arrays: Arrays) -> Arrays:
+    # Readahead works best going forwards, and not every library lists its tensors in the order of its file.
+    for array in sorted(arrays.values(), key=lambda array: array.ctypes.data):
+        raw = array.reshape(-1).view(np.uint8)
+        raw[:: mmap.PAGESIZE].max()
+        raw[-1:].max()
+    return arrays

@@ -1,0 +1,68 @@
+"""Saving to a new file. fatwood and ztensor always write checksums; the other peers may leave them out."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import fatwood as fw
+import safetensors.numpy
+import safetensors.torch
+
+from benches import checks, disk
+from benches import libraries as lib
+from benches.harness import OURS, Row, Variant
+from benches.workspace import SMALL_COUNT, SUFFIXES, Dataset, Workspace
+
+Saver = tuple[str, str, Callable[[Path], object]]
+
+READERS: dict[str, Callable[[Path], Any]] = {
+    OURS: lambda path: fw.load(path, verify=True),
+    "safetensors": safetensors.numpy.load_file,
+    "ztensor": lib.ztensor_views,
+    "torch": lib.torch_read,
+}
+
+
+def buffered(workspace: Workspace) -> Row:
+    return Row("save with checksums, without fsync", 1.1, _variants(workspace.gpt2, fsync=False))
+
+
+def durable(workspace: Workspace) -> Row:
+    return Row("save with checksums and fsync", 1.2, _variants(workspace.gpt2, fsync=True))
+
+
+def small(workspace: Workspace) -> Row:
+    return Row(f"{SMALL_COUNT:,} small tensors: save, without fsync", 3, _variants(workspace.small, fsync=False))
+
+
+def _variants(data: Dataset, *, fsync: bool) -> list[Variant]:
+    arrays, ours, theirs = data.arrays, data.fatwood_tensors, data.torch_tensors
+    savers: list[Saver] = [
+        (OURS, "NumPy", lambda path: fw.save(arrays, path, durable=fsync)),
+        (OURS, "own tensors", lambda path: fw.save(ours, path, durable=fsync)),
+        ("safetensors", "NumPy", lambda path: safetensors.numpy.save_file(arrays, path)),
+        ("safetensors", "torch", lambda path: safetensors.torch.save_file(theirs, path)),
+        ("ztensor", "4 KiB alignment", lambda path: lib.ztensor_save(arrays, path, align=lib.ZTENSOR_MIN_ALIGN)),
+        ("torch", "zip", lambda path: lib.torch_save(theirs, path)),
+        ("torch", "zip, no CRC", lambda path: lib.torch_save(theirs, path, crc=False)),
+        ("torch", "legacy format", lambda path: lib.torch_save(theirs, path, zipped=False)),
+    ]
+    if data.ztensor_align is None:
+        savers.append(("ztensor", "canonical", lambda path: lib.ztensor_save(arrays, path)))
+    return [_variant(data, saver, fsync=fsync) for saver in savers]
+
+
+def _variant(data: Dataset, saver: Saver, *, fsync: bool) -> Variant:
+    library, label, save = saver
+    path = data.stem.with_name("saved" + SUFFIXES[library])
+
+    def run() -> None:
+        save(path)
+        if fsync and library != OURS:
+            disk.make_durable(path)
+
+    def check(_: None) -> None:
+        checks.same_bits(READERS[library](path), data.arrays)
+
+    return Variant(library, label, run, check, before=os.sync, after=path.unlink)
