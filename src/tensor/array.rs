@@ -1,0 +1,108 @@
+//! Plain elements in a storage: the value that an unquantized tensor holds.
+
+use std::ops::Range;
+
+use super::geometry::{Geometry, byte_len};
+use super::{Allocation, DType, Scalar, Spelling, Storage};
+use crate::error::{Result, bail};
+
+/// A typed view of a storage. It is always aligned and in bounds.
+#[derive(Clone)]
+pub(crate) struct Array {
+    storage: Storage,
+    geometry: Geometry,
+    dtype: DType,
+    pub spelling: Spelling,
+}
+
+impl Array {
+    /// A row-major array over the whole of `storage`.
+    pub fn new(storage: Storage, dtype: DType, shape: &[usize]) -> Result<Self> {
+        let len = byte_len(shape, dtype.plain()?.size())?;
+        if len != storage.len() {
+            bail!(Value, "shape {shape:?} of {dtype} takes {len} bytes, but the data has {}", storage.len());
+        }
+        if !storage.as_ptr().addr().is_multiple_of(dtype.size()) {
+            bail!(Value, "the data is not aligned for {dtype}");
+        }
+        Ok(Self { storage, geometry: Geometry::contiguous(shape), dtype, spelling: Spelling::Usual })
+    }
+
+    /// A new row-major array, whose zeroed bytes `fill` may write.
+    pub fn build(dtype: DType, shape: &[usize], fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
+        let mut memory = Allocation::zeroed(byte_len(shape, dtype.plain()?.size())?)?;
+        fill(&mut memory)?;
+        Self::new(memory.share(), dtype, shape)
+    }
+
+    /// Another view of the same storage.
+    pub fn view(&self, mut geometry: Geometry) -> Result<Self> {
+        if byte_len(&geometry.shape, self.dtype.size())? == 0 {
+            geometry = Geometry::contiguous(&geometry.shape);
+        }
+        let elements = (self.storage.len() / self.dtype.size()) as isize;
+        if !geometry.span().is_some_and(|span| span.start >= 0 && span.end <= elements) {
+            bail!(Value, "shape {:?} with strides {:?} reaches outside its memory", geometry.shape, geometry.strides);
+        }
+        Ok(Self { storage: self.storage.clone(), geometry, ..*self })
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub fn geometry(&self) -> &Geometry {
+        &self.geometry
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.geometry.shape
+    }
+
+    pub fn numel(&self) -> usize {
+        self.geometry.numel()
+    }
+
+    pub fn nbytes(&self) -> usize {
+        self.numel() * self.dtype.size()
+    }
+
+    /// The address of the first element.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.storage.as_ptr().wrapping_offset(self.geometry.offset * self.dtype.size() as isize)
+    }
+
+    /// The part of the storage from the lowest element to the highest, in bytes.
+    pub fn byte_span(&self) -> Range<usize> {
+        let span = self.geometry.span().unwrap_or_default();
+        span.start as usize * self.dtype.size()..span.end as usize * self.dtype.size()
+    }
+
+    /// [`Self::byte_span`] as addresses.
+    pub fn addresses(&self) -> Range<usize> {
+        let (base, span) = (self.storage.as_ptr().addr(), self.byte_span());
+        base + span.start..base + span.end
+    }
+
+    /// The elements' bytes, if they lie in row-major order.
+    pub fn contiguous_bytes(&self) -> Option<&[u8]> {
+        self.geometry.is_contiguous().then(|| &self.storage.bytes()[self.byte_span()])
+    }
+
+    /// Whether both show the very same elements in the same arrangement.
+    pub fn is_same_view(&self, other: &Self) -> bool {
+        let steps = self.geometry.strides.iter().zip(&other.geometry.strides);
+        (self.as_ptr(), self.dtype, self.shape()) == (other.as_ptr(), other.dtype, other.shape())
+            && steps.zip(self.shape()).all(|((own, other), &extent)| own == other || extent == 1)
+    }
+
+    /// The `index`th element in row-major order.
+    pub fn get(&self, index: usize) -> Scalar {
+        let start = self.geometry.position(index) as usize * self.dtype.size();
+        Scalar::read(self.dtype, &self.storage.bytes()[start..start + self.dtype.size()])
+    }
+}

@@ -1,0 +1,59 @@
+//! Kernels that turn a run of one dtype into a run of another, rounding as torch does.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::{f16, slice::HalfFloatSliceExt};
+use multiversion::multiversion;
+
+use super::DType;
+use super::scalar::{Number, with_number};
+
+/// Elements that pass through f32 at a time, on the way from or to a half type.
+const BLOCK: usize = 1024;
+
+/// Converts `source` into `target`. Both are aligned, and hold equally many elements.
+pub(crate) fn cast(source: &[u8], from: DType, target: &mut [u8], to: DType) {
+    use DType::{BF16, F16, F32, F64};
+    match (from, to) {
+        _ if source.is_empty() => {}
+        _ if from == to => target.copy_from_slice(source),
+        (F32, BF16) => f32_to_bf16(cast_slice(source), cast_slice_mut(target)),
+        (BF16, F32) => bf16_to_f32(cast_slice(source), cast_slice_mut(target)),
+        (F32, F16) => cast_slice_mut::<_, f16>(target).convert_from_f32_slice(cast_slice(source)),
+        (F16, F32) => cast_slice::<_, f16>(source).convert_to_f32_slice(cast_slice_mut(target)),
+        (F64 | F16 | BF16, F16 | BF16) | (F16 | BF16, F64) => through_f32(source, from, target, to),
+        _ => with_number!(from, S => with_number!(to, T => convert::<S, T>(source, target))),
+    }
+}
+
+fn convert<S: Number, T: Number>(source: &[u8], target: &mut [u8]) {
+    for (from, to) in cast_slice::<_, S>(source).iter().zip(cast_slice_mut::<_, T>(target)) {
+        *to = T::from_scalar(from.to_scalar());
+    }
+}
+
+fn through_f32(source: &[u8], from: DType, target: &mut [u8], to: DType) {
+    let mut block = [0f32; BLOCK];
+    for (source, target) in source.chunks(BLOCK * from.size()).zip(target.chunks_mut(BLOCK * to.size())) {
+        let middle = cast_slice_mut(&mut block[..source.len() / from.size()]);
+        cast(source, from, middle, DType::F32);
+        cast(middle, DType::F32, target, to);
+    }
+}
+
+/// Rounds to nearest, ties to even. It has no branch, so it vectorises where `half`'s does not.
+#[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
+fn f32_to_bf16(source: &[f32], target: &mut [u16]) {
+    const QUIET_NAN: u32 = 0x7FC0;
+    for (value, to) in source.iter().zip(target) {
+        let bits = value.to_bits();
+        let rounded = bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16;
+        *to = if value.is_nan() { QUIET_NAN } else { rounded } as u16;
+    }
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
+fn bf16_to_f32(source: &[u16], target: &mut [u32]) {
+    for (&bits, to) in source.iter().zip(target) {
+        *to = u32::from(bits) << 16;
+    }
+}

@@ -1,0 +1,140 @@
+//! Copies and casts of whole arrays, on several threads.
+
+use std::borrow::Cow;
+
+use super::cast::cast;
+use super::geometry::{Geometry, Shape, resolve_dim};
+use super::strided::{gather, scatter};
+use super::{Allocation, Array, DType};
+use crate::error::{Result, bail};
+use crate::parallel;
+
+/// The bytes that one thread writes at a time: enough to pay for starting it.
+const TASK_BYTES: usize = 1 << 20;
+/// A task over a strided view takes whole rows in multiples of this, for the transposing kernel.
+const TASK_ROWS: usize = 16;
+
+impl Array {
+    /// Fills `run` with elements as `dtype`, in row-major order from the `first`th on.
+    pub fn read_run(&self, first: usize, dtype: DType, run: &mut [u8], scratch: &mut Allocation) -> Result<()> {
+        let size = self.dtype().size();
+        let len = run.len() / dtype.size() * size;
+        if let Some(bytes) = self.contiguous_bytes() {
+            cast(&bytes[first * size..][..len], self.dtype(), run, dtype);
+        } else if dtype == self.dtype() {
+            gather(self.storage().bytes(), self.geometry(), size, first, run);
+        } else {
+            let gathered = scratch.scratch(len)?;
+            gather(self.storage().bytes(), self.geometry(), size, first, gathered);
+            cast(gathered, self.dtype(), run, dtype);
+        }
+        Ok(())
+    }
+
+    /// Fills `target` with all elements as `dtype`, in row-major order.
+    pub fn read_all(&self, dtype: DType, target: &mut [u8]) -> Result<()> {
+        let mut count = TASK_BYTES / dtype.size();
+        if !self.geometry().is_contiguous() {
+            let band = self.geometry().coalesced().shape.last().map_or(1, |row| row.saturating_mul(TASK_ROWS));
+            if band <= 16 * count {
+                count = count.next_multiple_of(band);
+            }
+        }
+        let tasks = target.chunks_mut(count * dtype.size()).enumerate();
+        parallel::for_each(tasks, parallel::threads(), |scratch, (task, run)| self.read_run(task * count, dtype, run, scratch))
+    }
+
+    /// A row-major copy as `dtype`, in memory of its own.
+    pub fn copy_as(&self, dtype: DType) -> Result<Self> {
+        let mut copy = Self::build(dtype, self.shape(), |bytes| self.read_all(dtype, bytes))?;
+        if dtype == self.dtype() {
+            copy.spelling = self.spelling;
+        }
+        Ok(copy)
+    }
+
+    /// The array as `dtype`, copied only if that differs.
+    pub fn cast(self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype() { Ok(self) } else { self.copy_as(dtype) }
+    }
+
+    /// The elements' bytes in row-major order, copied only if they lie otherwise.
+    pub fn to_bytes(&self) -> Result<Cow<'_, [u8]>> {
+        match self.contiguous_bytes() {
+            Some(bytes) => Ok(bytes.into()),
+            None => Ok(self.copy_as(self.dtype())?.storage().bytes().to_vec().into()),
+        }
+    }
+
+    /// Whether [`Self::assign`] can write here.
+    pub fn is_assignable(&self) -> bool {
+        self.storage().is_writable() && !self.geometry().may_repeat()
+    }
+
+    /// Writes `source`, broadcast and cast, over these elements. It never stops halfway.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else may read or write these elements meanwhile.
+    pub unsafe fn assign(&self, source: &Self) -> Result<()> {
+        if !self.storage().is_writable() {
+            bail!(Value, "the tensor's memory is read-only; clone() gives a writable copy");
+        }
+        if self.geometry().may_repeat() {
+            bail!(Value, "several elements of the tensor share one location; clone() it first");
+        }
+        source.geometry().broadcast(self.shape())?;
+        if self.numel() == 0 || self.is_same_view(source) {
+            return Ok(());
+        }
+        let (own, other) = (self.addresses(), source.addresses());
+        let overlaps = own.start < other.end && other.start < own.end;
+        let source = if overlaps { source.copy_as(self.dtype())? } else { source.clone() };
+
+        // In the target's memory order, a transposed target is a plain run too.
+        let mut order: Shape = (0..self.shape().len()).collect();
+        order.sort_by_key(|&dim| std::cmp::Reverse(self.geometry().strides[dim].unsigned_abs()));
+        let source = source.view(source.geometry().broadcast(self.shape())?.permuted(&order))?;
+        let span = self.byte_span();
+        let offset = self.geometry().offset - (span.start / self.dtype().size()) as isize;
+        let target = Geometry { offset, ..self.geometry().permuted(&order) };
+        // SAFETY: exclusive by the caller's word, and `source` lies elsewhere.
+        let bytes = unsafe { self.storage().bytes_mut(span) };
+        if target.is_contiguous() {
+            return parallel::uninterrupted(|| source.read_all(self.dtype(), bytes));
+        }
+        scatter(&source.cast(self.dtype())?.to_bytes()?, bytes, &target, self.dtype().size());
+        Ok(())
+    }
+
+    /// A new array of `parts`, one after another along `dim`.
+    pub fn concat(parts: &[Self], dim: isize) -> Result<Self> {
+        let (shape, dim) = concat_shape(parts.iter().map(Self::shape), dim)?;
+        let whole = Self::build(parts[0].dtype(), &shape, |_| Ok(()))?;
+        let mut start = 0;
+        for part in parts {
+            let mut window = whole.geometry().clone();
+            window.stride_through(dim, start, part.shape()[dim], 1);
+            // SAFETY: no one else has seen `whole` yet.
+            unsafe { whole.view(window)?.assign(part)? };
+            start += part.shape()[dim];
+        }
+        Ok(whole)
+    }
+}
+
+/// The shape of `shapes` joined along `dim`, and that dimension's position.
+pub(crate) fn concat_shape<'a>(mut shapes: impl Iterator<Item = &'a [usize]>, dim: isize) -> Result<(Shape, usize)> {
+    let Some(first) = shapes.next() else {
+        bail!(Value, "there is nothing to join");
+    };
+    let dim = resolve_dim(dim, first.len())?;
+    let mut whole = Shape::from_slice(first);
+    for shape in shapes {
+        if shape.len() != first.len() || (0..shape.len()).any(|d| d != dim && shape[d] != first[d]) {
+            bail!(Value, "shapes {first:?} and {shape:?} cannot be joined along dimension {dim}");
+        }
+        whole[dim] = whole[dim].saturating_add(shape[dim]);
+    }
+    Ok((whole, dim))
+}

@@ -1,0 +1,122 @@
+//! A tensor as text, in the manner of torch.
+
+use std::fmt;
+
+use super::handle::Role;
+use super::{Array, DType, Scalar, Tensor, Value};
+
+/// Past this many elements, only the edges of each dimension are shown.
+const SHOW_ALL: usize = 1000;
+const EDGE: usize = 3;
+const LINE: usize = 80;
+
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self.role() {
+            Role::Plain => "tensor",
+            Role::Parameter => "Parameter",
+            Role::Buffer { .. } => "Buffer",
+        };
+        write!(f, "{name}(")?;
+        match self.value() {
+            Value::Quantized(quantized) => write!(f, "<{}>, shape={}", quantized.scheme(), tuple(quantized.shape()))?,
+            Value::Dense(array) => write_array(f, &array, name.len() + 1)?,
+        }
+        match self.role() {
+            Role::Buffer { persistent: false } => f.write_str(", persistent=False")?,
+            _ if self.requires_grad() => f.write_str(", requires_grad=True")?,
+            Role::Parameter => f.write_str(", requires_grad=False")?,
+            _ => {}
+        }
+        f.write_str(")")
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A shape as Python prints it.
+pub(crate) fn tuple(shape: &[usize]) -> String {
+    let extents: Vec<_> = shape.iter().map(usize::to_string).collect();
+    format!("({}{})", extents.join(", "), if shape.len() == 1 { "," } else { "" })
+}
+
+fn write_array(f: &mut fmt::Formatter<'_>, array: &Array, indent: usize) -> fmt::Result {
+    let abridged = array.numel() > SHOW_ALL;
+    let shown = |&extent: &usize| if abridged { extent.min(2 * EDGE) } else { extent };
+    match array.shape().iter().map(shown).product::<usize>() {
+        0 => f.write_str("[]")?,
+        count if count > 2 * SHOW_ALL => f.write_str("[...]")?,
+        _ => {
+            let rows: Vec<_> = array.shape().iter().map(|&extent| positions(extent, abridged)).collect();
+            let mut indices = vec![0];
+            for (row, extent) in rows.iter().zip(array.shape()) {
+                indices = indices.iter().flat_map(|outer| row.iter().flatten().map(move |i| outer * extent + i)).collect();
+            }
+            let cells = cells(&indices.into_iter().map(|index| array.get(index)).collect::<Vec<_>>());
+            let width = cells.iter().map(String::len).max().unwrap_or(0);
+            write_nested(f, &rows, &mut cells.iter(), width, indent)?;
+        }
+    }
+    if abridged || array.numel() == 0 {
+        write!(f, ", shape={}", tuple(array.shape()))?;
+    }
+    write!(f, ", dtype={}", DType::name(array.dtype()))
+}
+
+/// The positions to show, with `None` for the gap.
+fn positions(extent: usize, abridged: bool) -> Vec<Option<usize>> {
+    if !abridged || extent <= 2 * EDGE {
+        return (0..extent).map(Some).collect();
+    }
+    (0..EDGE).map(Some).chain([None]).chain((extent - EDGE..extent).map(Some)).collect()
+}
+
+/// Each value as text, with one notation for all the floats.
+fn cells(values: &[Scalar]) -> Vec<String> {
+    let sizes = || {
+        values.iter().filter_map(|value| match value {
+            Scalar::Float(value) if value.is_finite() && *value != 0.0 => Some(value.abs()),
+            _ => None,
+        })
+    };
+    let scientific = sizes().any(|size| !(1e-4..1e8).contains(&size));
+    let whole = sizes().all(|size| size.fract() == 0.0);
+    let cell = |value: &Scalar| match *value {
+        Scalar::Float(value) if !value.is_finite() => value.to_string().to_lowercase(),
+        Scalar::Float(value) if scientific => format!("{value:.4e}"),
+        Scalar::Float(value) if whole => format!("{value:.0}."),
+        Scalar::Float(value) => format!("{value:.4}"),
+        other => other.to_string(),
+    };
+    values.iter().map(cell).collect()
+}
+
+fn write_nested(
+    f: &mut fmt::Formatter<'_>,
+    rows: &[Vec<Option<usize>>],
+    cells: &mut std::slice::Iter<'_, String>,
+    width: usize,
+    indent: usize,
+) -> fmt::Result {
+    let Some((row, inner)) = rows.split_first() else {
+        return write!(f, "{:>width$}", cells.next().map_or("", String::as_str));
+    };
+    let per_line = if inner.is_empty() { (LINE.saturating_sub(indent) / (width + 2)).max(1) } else { 1 };
+    f.write_str("[")?;
+    for (count, position) in row.iter().enumerate() {
+        match count {
+            0 => {}
+            _ if count % per_line == 0 => write!(f, ",{}{:indent$} ", "\n".repeat(inner.len().clamp(1, 2)), "")?,
+            _ => f.write_str(", ")?,
+        }
+        match position {
+            Some(_) => write_nested(f, inner, cells, width, indent + 1)?,
+            None => f.write_str("...")?,
+        }
+    }
+    f.write_str("]")
+}

@@ -1,0 +1,160 @@
+//! Element types, by name and as Rust types.
+
+use std::{fmt, str::FromStr};
+
+use bytemuck::{CheckedBitPattern, NoUninit};
+use half::{bf16, f16};
+
+use crate::error::{Error, Result, bail};
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum DType {
+    F64,
+    F32,
+    F16,
+    BF16,
+    I64,
+    I32,
+    I16,
+    I8,
+    U64,
+    U32,
+    U16,
+    U8,
+    Bool,
+    /// Packed values and their scales, which [`Tensor::scheme`](crate::Tensor::scheme) describes.
+    Quantized,
+}
+
+impl DType {
+    pub(crate) const ALL: [Self; 14] = [
+        Self::F64, Self::F32, Self::F16, Self::BF16, Self::I64, Self::I32, Self::I16, Self::I8,
+        Self::U64, Self::U32, Self::U16, Self::U8, Self::Bool, Self::Quantized,
+    ];
+
+    /// The name that NumPy and torch use, such as `"float32"`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F64 => "float64",
+            Self::F32 => "float32",
+            Self::F16 => "float16",
+            Self::BF16 => "bfloat16",
+            Self::I64 => "int64",
+            Self::I32 => "int32",
+            Self::I16 => "int16",
+            Self::I8 => "int8",
+            Self::U64 => "uint64",
+            Self::U32 => "uint32",
+            Self::U16 => "uint16",
+            Self::U8 => "uint8",
+            Self::Bool => "bool",
+            Self::Quantized => "quantized",
+        }
+    }
+
+    /// The bytes of one element. Quantized data counts as plain bytes.
+    pub fn size(self) -> usize {
+        match self {
+            Self::F64 | Self::I64 | Self::U64 => 8,
+            Self::F32 | Self::I32 | Self::U32 => 4,
+            Self::F16 | Self::BF16 | Self::I16 | Self::U16 => 2,
+            Self::I8 | Self::U8 | Self::Bool | Self::Quantized => 1,
+        }
+    }
+
+    /// Whether this is one of the four plain floating-point types.
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F64 | Self::F32 | Self::F16 | Self::BF16)
+    }
+
+    /// The smallest and largest value of an integer type.
+    pub(crate) fn integer_range(self) -> Option<(i128, i128)> {
+        let bits = self.size() * 8;
+        match self {
+            Self::I64 | Self::I32 | Self::I16 | Self::I8 => Some((-(1 << (bits - 1)), (1 << (bits - 1)) - 1)),
+            Self::U64 | Self::U32 | Self::U16 | Self::U8 => Some((0, (1 << bits) - 1)),
+            _ => None,
+        }
+    }
+
+    /// This dtype, if a tensor can be made of it or cast to it.
+    pub(crate) fn plain(self) -> Result<Self> {
+        if self == Self::Quantized {
+            bail!(Type, "a quantized tensor needs scales; make one with quantize()");
+        }
+        Ok(self)
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match Self::ALL.into_iter().find(|dtype| dtype.name() == name) {
+            Some(dtype) => Ok(dtype),
+            None => {
+                let known: Vec<_> = Self::ALL.iter().filter(|d| d.plain().is_ok()).map(|d| d.name()).collect();
+                bail!(Type, "dtype {name} is not supported; use one of {}", known.join(", "))
+            }
+        }
+    }
+}
+
+/// How a Burnpack file spells a bool tensor. Burn's GPU back ends do not take `Native`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BoolStore {
+    /// One byte an element.
+    Native,
+    /// One byte an element, declared as `u8`.
+    U8,
+    /// Four bytes an element.
+    U32,
+}
+
+/// A file's own name for a dtype, which a tensor remembers so that a round trip keeps it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Spelling {
+    #[default]
+    Usual,
+    Flex32,
+    Bool(BoolStore),
+}
+
+impl Spelling {
+    /// The type that elements of `dtype` take in the file.
+    pub fn stored(self, dtype: DType) -> DType {
+        if self == Self::Bool(BoolStore::U32) { DType::U32 } else { dtype }
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A Rust type that tensors can hold.
+pub trait Element: NoUninit + CheckedBitPattern + Send + Sync + sealed::Sealed {
+    /// The dtype of a tensor of these.
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($type:ty => $dtype:ident),*) => {$(
+        impl sealed::Sealed for $type {}
+        impl Element for $type {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )*};
+}
+elements!(
+    f64 => F64, f32 => F32, f16 => F16, bf16 => BF16, i64 => I64, i32 => I32, i16 => I16, i8 => I8,
+    u64 => U64, u32 => U32, u16 => U16, u8 => U8, bool => Bool
+);

@@ -1,0 +1,262 @@
+//! The tensor: a shared cell whose content can be replaced.
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+
+use super::{Array, DType, Device, Element, ParamId, Scalar, StorageKind, Value};
+use crate::error::{Error, Result, bail};
+use crate::parallel::lock;
+
+/// A handle to shared storage with a shape, strides and an offset.
+///
+/// `Clone` gives another handle to the same tensor; [`Tensor::copy`] copies the elements.
+///
+/// ```
+/// use fatwood::Tensor;
+///
+/// let matrix = Tensor::from_slice(&[1i32, 2, 3, 4, 5, 6], &[2, 3])?;
+/// let transposed = matrix.transpose(0, 1)?;
+/// assert_eq!(transposed.data_ptr(), matrix.data_ptr());
+/// assert_eq!(transposed.to_vec::<i32>()?, [1, 4, 2, 5, 3, 6]);
+/// # Ok::<(), fatwood::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tensor(Arc<Cell>);
+
+struct Cell {
+    role: Role,
+    state: Mutex<State>,
+}
+
+struct State {
+    value: Value,
+    id: Option<ParamId>,
+    requires_grad: bool,
+}
+
+/// What a tensor is to a module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Plain,
+    Parameter,
+    Buffer { persistent: bool },
+}
+
+impl From<Value> for Tensor {
+    fn from(value: Value) -> Self {
+        Self::assemble(value, Role::Plain, None, false)
+    }
+}
+
+impl From<Array> for Tensor {
+    fn from(array: Array) -> Self {
+        Value::Dense(array).into()
+    }
+}
+
+impl Tensor {
+    pub(crate) fn assemble(value: Value, role: Role, id: Option<ParamId>, requires_grad: bool) -> Self {
+        Self(Arc::new(Cell { role, state: Mutex::new(State { value, id, requires_grad }) }))
+    }
+
+    /// A new tensor with this one's role, id and flag around another value.
+    pub(crate) fn with_value(&self, value: Value) -> Self {
+        Self::assemble(value, self.role(), self.id(), self.requires_grad())
+    }
+
+    fn inspect<T>(&self, look: impl FnOnce(&Value) -> T) -> T {
+        look(&lock(&self.0.state).value)
+    }
+
+    pub(crate) fn value(&self) -> Value {
+        self.inspect(Value::clone)
+    }
+
+    pub(crate) fn array(&self, operation: &str) -> Result<Array> {
+        self.value().dense(operation)
+    }
+
+    pub(crate) fn set_value(&self, value: Value) {
+        // The old value is dropped outside the lock, since its owner may run foreign code.
+        let _old = std::mem::replace(&mut lock(&self.0.state).value, value);
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        self.0.role
+    }
+
+    /// The id of the parameter that this is, or that it was saved or detached from.
+    pub(crate) fn id(&self) -> Option<ParamId> {
+        lock(&self.0.state).id
+    }
+
+    pub(crate) fn set_id(&self, id: ParamId) {
+        lock(&self.0.state).id = Some(id);
+    }
+
+    /// A number that equals another living tensor's only if they are the same.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Whether both are handles to one tensor, so that each sees what is loaded into the other.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.inspect(Value::dtype)
+    }
+
+    /// Where the memory is.
+    pub fn device(&self) -> Device {
+        Device::Cpu
+    }
+
+    /// The extent of each dimension.
+    pub fn shape(&self) -> Vec<usize> {
+        self.inspect(|value| value.shape().to_vec())
+    }
+
+    /// The distance between neighbours in each dimension, in elements.
+    pub fn strides(&self) -> Result<Vec<isize>> {
+        Ok(self.array("stride()")?.geometry().strides.to_vec())
+    }
+
+    /// The number of elements.
+    pub fn numel(&self) -> usize {
+        self.inspect(|value| value.shape().iter().product())
+    }
+
+    /// The bytes that the elements take, with the scales of a quantized tensor.
+    pub fn nbytes(&self) -> usize {
+        self.inspect(Value::nbytes)
+    }
+
+    /// The address of the first element.
+    pub fn data_ptr(&self) -> *const u8 {
+        self.inspect(Value::as_ptr)
+    }
+
+    /// Whether the bytes are mapped from a file, borrowed, or owned.
+    pub fn storage_kind(&self) -> StorageKind {
+        self.inspect(|value| value.storage().kind())
+    }
+
+    /// Whether the elements lie in row-major order without gaps.
+    pub fn is_contiguous(&self) -> bool {
+        self.inspect(|value| match value {
+            Value::Dense(array) => array.geometry().is_contiguous(),
+            Value::Quantized(quantized) => !quantized.is_transposed(),
+        })
+    }
+
+    /// Whether an optimizer on the other side of the torch bridge should train this tensor.
+    pub fn requires_grad(&self) -> bool {
+        lock(&self.0.state).requires_grad
+    }
+
+    /// Sets [`Tensor::requires_grad`]. Turning it on for a buffer is an error.
+    pub fn set_requires_grad(&self, requires_grad: bool) -> Result<()> {
+        if requires_grad && matches!(self.role(), Role::Buffer { .. }) {
+            bail!(Value, "a Buffer never requires grad; use a Parameter for a tensor that is trained");
+        }
+        lock(&self.0.state).requires_grad = requires_grad;
+        Ok(())
+    }
+
+    /// A plain tensor over the same memory, which does not require grad and keeps this storage.
+    pub fn detach(&self) -> Self {
+        Self::assemble(self.value(), Role::Plain, self.id(), false)
+    }
+
+    /// A row-major copy in memory of its own.
+    pub fn copy(&self) -> Result<Self> {
+        Ok(self.value().copy()?.into())
+    }
+
+    /// This tensor if it is row-major, and otherwise a copy that is.
+    pub fn contiguous(&self) -> Result<Self> {
+        match self.value() {
+            _ if self.is_contiguous() => Ok(self.clone()),
+            Value::Quantized(quantized) => Ok(Value::Quantized(quantized.repacked()?).into()),
+            dense => Ok(dense.copy()?.into()),
+        }
+    }
+
+    /// This tensor if it has `dtype`, and otherwise a copy rounded as torch rounds.
+    pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype() {
+            return Ok(self.clone());
+        }
+        Ok(self.with_value(Value::Dense(self.array("a cast")?.copy_as(dtype)?)))
+    }
+
+    /// This tensor on `device`.
+    pub fn to(&self, device: Device) -> Result<Self> {
+        match device {
+            Device::Cpu => Ok(self.clone()),
+        }
+    }
+
+    /// Writes `source`, broadcast and cast, over this tensor's elements.
+    ///
+    /// # Safety
+    ///
+    /// No other thread may use this memory meanwhile, and no slice from [`Tensor::as_slice`] may
+    /// be borrowed from it.
+    pub unsafe fn copy_(&self, source: &Self) -> Result<()> {
+        // SAFETY: by the caller's word.
+        unsafe { self.array("copy_()")?.assign(&source.array("copy_()")?) }
+    }
+
+    /// The value of a tensor that has one element.
+    pub fn item(&self) -> Result<Scalar> {
+        let array = self.array("item()")?;
+        if array.numel() != 1 {
+            bail!(Value, "only a tensor of one element is a number, but this one has shape {:?}", array.shape());
+        }
+        Ok(array.get(0))
+    }
+
+    /// The elements of a row-major tensor, without a copy.
+    pub fn as_slice<T: Element>(&self) -> Result<Elements<T>> {
+        let array = self.array("as_slice()")?;
+        if array.dtype() != T::DTYPE {
+            bail!(Type, "the tensor holds {}, not {}", array.dtype(), T::DTYPE);
+        }
+        let Some(bytes) = array.contiguous_bytes() else {
+            bail!(Value, "the tensor is not row-major; call contiguous() first");
+        };
+        if bytemuck::checked::try_cast_slice::<u8, T>(bytes).is_err() {
+            bail!(Value, "the tensor's bools are not all 0 or 1; to_vec() reads them");
+        }
+        Ok(Elements(array, PhantomData))
+    }
+
+    /// The elements in row-major order.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let tensor = match self.dtype() {
+            DType::Bool => self.to_dtype(DType::U8)?.to_dtype(DType::Bool)?,
+            _ => self.contiguous()?,
+        };
+        let elements = tensor.as_slice()?;
+        let mut copy = Vec::new();
+        copy.try_reserve_exact(elements.len()).map_err(|_| Error::OutOfMemory(tensor.nbytes()))?;
+        copy.extend_from_slice(&elements);
+        Ok(copy)
+    }
+}
+
+/// A tensor's elements as a slice. It keeps their memory alive.
+pub struct Elements<T>(Array, PhantomData<T>);
+
+impl<T: Element> Deref for Elements<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        bytemuck::checked::cast_slice(&self.0.storage().bytes()[self.0.byte_span()])
+    }
+}

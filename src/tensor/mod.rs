@@ -1,0 +1,40 @@
+//! Tensors: dtypes, memory, views, casts and quantized data.
+
+mod alloc;
+mod array;
+mod cast;
+mod copy;
+mod device;
+mod display;
+mod dtype;
+mod factory;
+mod geometry;
+mod handle;
+mod id;
+pub(crate) mod quant;
+mod scalar;
+mod storage;
+mod strided;
+mod transpose;
+mod value;
+mod views;
+
+pub use device::Device;
+pub use dtype::{BoolStore, DType, Element};
+pub use handle::{Elements, Tensor};
+pub use id::ParamId;
+pub use scalar::Scalar;
+pub use storage::StorageKind;
+pub use views::Subscript;
+
+pub(crate) use alloc::{Allocation, HUGE_PAGE};
+pub(crate) use array::Array;
+pub(crate) use cast::cast;
+pub(crate) use copy::concat_shape;
+pub(crate) use display::tuple;
+pub(crate) use dtype::Spelling;
+pub(crate) use geometry::{Geometry, Shape, byte_len, resolve_dim};
+pub(crate) use handle::Role;
+pub(crate) use storage::Storage;
+pub(crate) use value::{Encoding, Value};
+pub(crate) use views::infer_shape;

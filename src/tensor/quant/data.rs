@@ -1,0 +1,185 @@
+//! A quantized tensor's bytes, and the way back to floats.
+
+use std::sync::Arc;
+
+use super::arrangement::{Arrangement, Packing, Reading, candidates, settle};
+use super::scheme::{QuantScheme, QuantValue};
+use super::{codes, encode};
+use crate::error::{Result, bail};
+use crate::parallel;
+use crate::tensor::{Allocation, Array, DType, Geometry, Shape, Storage, Value};
+
+/// Elements that one thread dequantizes at a time.
+const TASK: usize = 1 << 18;
+
+/// All that is known of a quantized tensor apart from its shape and bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct QuantFormat {
+    pub scheme: QuantScheme,
+    /// The bytes of values and scales together.
+    pub len: usize,
+    /// The packing, where the file's writer is known.
+    pub packing: Option<Packing>,
+}
+
+impl QuantFormat {
+    /// Whether some release of Burn stores `shape` in this many bytes.
+    pub fn fits(&self, shape: &[usize]) -> bool {
+        !candidates(&self.scheme, shape, self.len).is_empty()
+    }
+}
+
+/// Packed values and scales, exactly as a file holds them.
+#[derive(Clone)]
+pub(crate) struct Quantized {
+    storage: Storage,
+    format: Arc<QuantFormat>,
+    shape: Shape,
+    /// Whether this is a matrix whose bytes hold its transpose.
+    transposed: bool,
+}
+
+impl Quantized {
+    pub fn new(storage: Storage, format: Arc<QuantFormat>, shape: &[usize]) -> Self {
+        Self { storage, format, shape: Shape::from_slice(shape), transposed: false }
+    }
+
+    pub fn with_storage(&self, storage: Storage) -> Self {
+        Self { storage, ..self.clone() }
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub fn format(&self) -> &Arc<QuantFormat> {
+        &self.format
+    }
+
+    pub fn scheme(&self) -> &QuantScheme {
+        &self.format.scheme
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn is_transposed(&self) -> bool {
+        self.transposed
+    }
+
+    pub fn is_same_view(&self, other: &Self) -> bool {
+        self.storage.as_ptr() == other.storage.as_ptr()
+            && (&self.format, &self.shape, self.transposed) == (&other.format, &other.shape, other.transposed)
+    }
+
+    /// The transposed view of a matrix.
+    pub fn transposed(mut self) -> Self {
+        self.shape.reverse();
+        self.transposed ^= true;
+        self
+    }
+
+    fn arrangement(&self, reading: Reading) -> Result<Arrangement> {
+        if self.scheme().lookup {
+            bail!(Format, "the values index a lookup table, which the file does not hold");
+        }
+        let reading = Reading { packing: reading.packing.or(self.format.packing), ..reading };
+        settle(self.scheme(), &self.shape, self.storage.bytes(), reading)
+    }
+
+    /// The block scales, each multiplied by the tensor's scale if there is one.
+    fn scales(&self, arrangement: &Arrangement) -> Vec<f32> {
+        let bytes = self.storage.bytes();
+        let global = self.scheme().global.and_then(|global| codes::scales(&bytes[arrangement.scales.end..], global).next());
+        codes::scales(&bytes[arrangement.scales.clone()], arrangement.scale).map(|scale| global.unwrap_or(1.0) * scale).collect()
+    }
+
+    /// The type that the codes really have.
+    ///
+    /// Burn's CPU back end has no E2M1, and keeps whole numbers from -6 to 6 under that name, a
+    /// byte each.
+    fn code_type(&self, arrangement: &Arrangement) -> Result<QuantValue> {
+        let value = self.scheme().value;
+        if value != QuantValue::E2M1 || arrangement.words.bits != 8 {
+            return Ok(value);
+        }
+        match self.storage.bytes()[..arrangement.words.byte_len()].iter().max() {
+            None | Some(0 | 7..=15) => Ok(value),
+            Some(16..) => Ok(QuantValue::Q4S),
+            Some(_) => bail!(Format, "the unpacked E2M1 values read equally well as bit patterns and as whole numbers"),
+        }
+    }
+
+    pub fn dequantize(&self, reading: Reading) -> Result<Array> {
+        if self.transposed {
+            let stored = self.clone().transposed().dequantize(reading)?;
+            return Value::Dense(stored).transpose(0, 1)?.dense("dequantize()");
+        }
+        let arrangement = self.arrangement(reading)?;
+        let table = codes::table(self.code_type(&arrangement)?);
+        let scales = self.scales(&arrangement);
+        Array::build(DType::F32, &self.shape, |bytes| {
+            let tasks = bytemuck::cast_slice_mut::<_, f32>(bytes).chunks_mut(TASK).enumerate();
+            parallel::for_each(tasks, parallel::threads(), |scratch: &mut Allocation, (task, floats)| {
+                let codes = scratch.scratch(floats.len())?;
+                arrangement.words.unpack(self.storage.bytes(), task * TASK, codes);
+                for (run, block) in block_runs(&arrangement.tiled, &arrangement.block, task * TASK, floats.len()) {
+                    for (float, &code) in floats[run.clone()].iter_mut().zip(&codes[run]) {
+                        *float = scales[block] * table[usize::from(code)];
+                    }
+                }
+                Ok(())
+            })
+        })
+    }
+
+    /// The same numbers in bytes that follow this shape, so that a file can hold them.
+    pub fn repacked(&self) -> Result<Self> {
+        if !self.transposed {
+            return Ok(self.clone());
+        }
+        let stored = self.clone().transposed();
+        let arrangement = stored.arrangement(Reading::default())?;
+        if arrangement.tiled.len() != 2 {
+            bail!(Value, "blocks that are runs of a matrix do not survive transposing it; dequantize() it first");
+        }
+        let turn = |array: Array| array.view(Geometry::permuted(array.geometry(), &[1, 0]))?.copy_as(array.dtype());
+        let codes = turn(Array::build(DType::U8, &stored.shape, |codes| {
+            arrangement.words.unpack(self.storage.bytes(), 0, codes);
+            Ok(())
+        })?)?;
+        let block = self.scheme().block.as_ref().map(|_| arrangement.block.iter().rev().copied().collect::<Shape>());
+        let grid = match block {
+            Some(_) => [0, 1].map(|dim| stored.shape[dim].div_ceil(arrangement.block[dim])),
+            None => [1, 1],
+        };
+        let scales = Allocation::copy_of(bytemuck::cast_slice(&stored.scales(&arrangement)))?;
+        let scales = turn(Array::new(scales.share(), DType::F32, &grid)?)?;
+        let (value, dialect) = (stored.code_type(&arrangement)?, self.scheme().dialect);
+        encode::assemble(codes.storage().bytes(), scales.storage().bytes(), &self.shape, value, block, dialect)
+    }
+}
+
+/// Cuts `len` elements from the `first`th into runs that lie in one block each, and numbers those blocks.
+pub(super) fn block_runs(shape: &[usize], block: &[usize], first: usize, len: usize) -> impl Iterator<Item = (std::ops::Range<usize>, usize)> {
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        if done == len {
+            return None;
+        }
+        let (mut index, mut number, mut stride) = (first + done, 0, 1);
+        let run = match (shape.last(), block.last()) {
+            (Some(line), Some(width)) => (width - index % line % width).min(line - index % line),
+            _ => 1,
+        };
+        for (extent, width) in shape.iter().zip(block).rev() {
+            number += index % extent / width * stride;
+            stride *= extent.div_ceil(*width);
+            index /= extent;
+        }
+        let start = done;
+        done = len.min(done + run);
+        Some((start..done, number))
+    })
+}

@@ -1,0 +1,101 @@
+//! From floats to quantized bytes that Burn reads, and that can be read in only one way.
+
+use std::sync::Arc;
+
+use super::arrangement::{Packing, Words, blocks_are_runs, candidates};
+use super::data::{QuantFormat, Quantized, block_runs};
+use super::scheme::{Dialect, QuantScheme, QuantStore, QuantValue, ScaleType};
+use crate::error::{Result, bail};
+use crate::parallel;
+use crate::tensor::{Allocation, Array, DType, Shape};
+
+/// Burn keeps a block's extents in five bytes.
+const MAX_BLOCK_RANK: usize = 5;
+const MAX_BLOCK_EXTENT: usize = 255;
+/// Elements that one thread quantizes at a time.
+const TASK: usize = 1 << 18;
+
+/// Symmetric quantization: each block's largest magnitude becomes the largest value.
+pub(super) fn quantize(array: &Array, bits: usize, block: Option<&[usize]>, dialect: Dialect) -> Result<Quantized> {
+    let (value, largest) = match bits {
+        8 => (QuantValue::Q8S, 127f32),
+        4 => (QuantValue::Q4S, 7f32),
+        _ => bail!(Value, "quantize() takes 8 or 4 bits, not {bits}"),
+    };
+    if !array.dtype().is_float() {
+        bail!(Type, "quantize() needs a floating-point tensor, not {}", array.dtype());
+    }
+    let shape = array.shape();
+    if let Some(block) = block {
+        check_block(shape, block)?;
+    }
+    let block = block.map(Shape::from_slice);
+    let extents = scheme(value, block.clone(), dialect).block_over(shape);
+    let floats = match array.contiguous_bytes() {
+        Some(_) if array.dtype() == DType::F32 => array.clone(),
+        _ => array.copy_as(DType::F32)?,
+    };
+    let floats: &[f32] = bytemuck::cast_slice(floats.contiguous_bytes().unwrap_or_default());
+
+    // Magnitudes are compared as bits, which order as the numbers do and put NaN on top.
+    let count = if block.is_some() { floats.len() / extents.iter().product::<usize>() } else { 1 };
+    let mut peaks = vec![0u32; count];
+    for (run, number) in block_runs(shape, &extents, 0, floats.len()) {
+        peaks[number] = floats[run].iter().fold(peaks[number], |peak, float| peak.max(float.abs().to_bits()));
+    }
+    if peaks.iter().any(|&peak| !f32::from_bits(peak).is_finite()) {
+        bail!(Value, "the tensor holds NaN or infinity, which cannot be quantized");
+    }
+    let scales: Vec<f32> = peaks.iter().map(|&peak| (f32::from_bits(peak) / largest).max(f32::MIN_POSITIVE)).collect();
+
+    let mut codes = Allocation::zeroed(floats.len())?;
+    let tasks = codes.chunks_mut(TASK).zip(floats.chunks(TASK)).enumerate();
+    parallel::for_each(tasks, parallel::threads(), |(): &mut (), (task, (codes, floats))| {
+        for (run, number) in block_runs(shape, &extents, task * TASK, floats.len()) {
+            for (code, float) in codes[run.clone()].iter_mut().zip(&floats[run]) {
+                *code = (float / scales[number]).round().clamp(-largest, largest) as i8 as u8;
+            }
+        }
+        Ok(())
+    })?;
+    assemble(&codes, bytemuck::cast_slice(&scales), shape, value, block, dialect)
+}
+
+fn check_block(shape: &[usize], block: &[usize]) -> Result<()> {
+    if !(1..=MAX_BLOCK_RANK).contains(&block.len()) || block.iter().any(|extent| !(1..=MAX_BLOCK_EXTENT).contains(extent)) {
+        bail!(Value, "a block has 1 to {MAX_BLOCK_RANK} extents of 1 to {MAX_BLOCK_EXTENT}, not {block:?}");
+    }
+    if block.len() > shape.len() || shape.iter().rev().zip(block.iter().rev()).any(|(extent, width)| extent % width != 0) {
+        bail!(Value, "block {block:?} does not divide the trailing dimensions of shape {shape:?}");
+    }
+    Ok(())
+}
+
+fn scheme(value: QuantValue, block: Option<Shape>, dialect: Dialect) -> QuantScheme {
+    QuantScheme { dialect, value, store: QuantStore::PackedU32(0), scale: ScaleType::F32, block, global: None, lookup: false }
+}
+
+/// Packs `codes`, given one a byte, and appends the bytes of their f32 `scales`.
+pub(super) fn assemble(codes: &[u8], scales: &[u8], shape: &[usize], value: QuantValue, block: Option<Shape>, dialect: Dialect) -> Result<Quantized> {
+    let mut scheme = scheme(value, block, dialect);
+    // Burn 0.21's CPU back end would take such blocks for runs, and give wrong numbers.
+    if scheme.block.is_some() && !blocks_are_runs(shape, &scheme.block_over(shape)) {
+        scheme.dialect = Dialect::Burn22;
+    }
+    // Burn's releases and back ends agree on packed words only where lines fill them.
+    let whole_words = shape.last().is_some_and(|line| line % (32 / value.bits()) == 0);
+    if !whole_words && value != QuantValue::E2M1 {
+        scheme.store = QuantStore::Native;
+    } else if !whole_words {
+        scheme.dialect = Dialect::Burn22;
+    }
+    let Some(words) = Words::new(&scheme, shape, Packing::Lines) else {
+        bail!(Value, "shape {shape:?} cannot be packed");
+    };
+    let mut bytes = Allocation::zeroed(words.byte_len() + scales.len())?;
+    words.pack(codes, &mut bytes);
+    bytes[words.byte_len()..].copy_from_slice(scales);
+    debug_assert_eq!(candidates(&scheme, shape, bytes.len()).len(), 1);
+    let format = QuantFormat { scheme, len: bytes.len(), packing: None };
+    Ok(Quantized::new(bytes.share(), Arc::new(format), shape))
+}

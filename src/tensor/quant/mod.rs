@@ -1,0 +1,51 @@
+//! Quantized tensors, in the bytes that Burn uses.
+
+mod arrangement;
+mod codes;
+mod data;
+mod encode;
+mod scheme;
+
+pub use arrangement::{Blocks, Packing, Reading};
+pub use scheme::{Dialect, QuantScheme, QuantValue, ScaleType};
+
+pub(crate) use data::{QuantFormat, Quantized};
+pub(crate) use scheme::QuantStore;
+
+use super::{Tensor, Value};
+use crate::Result;
+
+impl Tensor {
+    /// Quantizes symmetrically to 8 or 4 `bits`, with one f32 scale for each `block` or for the tensor.
+    ///
+    /// A block that is not a run of the flattened tensor always takes [`Dialect::Burn22`], because
+    /// Burn 0.21's back ends disagree on what it means.
+    ///
+    /// ```
+    /// use fatwood::{Dialect, Reading, Tensor};
+    ///
+    /// let weights = Tensor::from_slice(&[-127f32, 0.4, 1.6, 100.0], &[4])?;
+    /// let small = weights.quantize(8, None, Dialect::Burn21)?;
+    /// assert_eq!(small.dequantize(Reading::default())?.to_vec::<f32>()?, [-127.0, 0.0, 2.0, 100.0]);
+    /// # Ok::<(), fatwood::Error>(())
+    /// ```
+    pub fn quantize(&self, bits: usize, block: Option<&[usize]>, dialect: Dialect) -> Result<Self> {
+        Ok(Value::Quantized(encode::quantize(&self.array("quantize()")?, bits, block, dialect)?).into())
+    }
+
+    /// The f32 numbers that a quantized tensor stands for. Any other tensor is returned as it is.
+    pub fn dequantize(&self, reading: Reading) -> Result<Self> {
+        match self.value() {
+            Value::Quantized(quantized) => Ok(quantized.dequantize(reading)?.into()),
+            Value::Dense(_) => Ok(self.clone()),
+        }
+    }
+
+    /// How the tensor's bytes are quantized, if they are. For a transposed view, the block is the stored one.
+    pub fn scheme(&self) -> Option<QuantScheme> {
+        match self.value() {
+            Value::Quantized(quantized) => Some(quantized.scheme().clone()),
+            Value::Dense(_) => None,
+        }
+    }
+}

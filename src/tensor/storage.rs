@@ -1,0 +1,113 @@
+//! A run of bytes that keeps its owner alive.
+
+use std::{ops::Range, ptr::NonNull, sync::Arc};
+
+/// Where a tensor's bytes live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StorageKind {
+    /// In a private mapping of a file. Writes never reach the file.
+    Mapped,
+    /// In someone else's memory: a static slice, a buffer, another library's array.
+    Borrowed,
+    /// In memory that this library allocated.
+    Owned,
+}
+
+/// Shared bytes. Other libraries may hold pointers into them, so no lock guards the contents.
+#[derive(Clone)]
+pub(crate) struct Storage {
+    owner: Option<Arc<dyn Send + Sync>>,
+    start: NonNull<u8>,
+    len: usize,
+    writable: bool,
+    kind: StorageKind,
+}
+
+// SAFETY: the pointer is only an address into what `owner`, which is `Send`, keeps alive.
+unsafe impl Send for Storage {}
+// SAFETY: as above; every write to the bytes goes through an unsafe method.
+unsafe impl Sync for Storage {}
+
+impl Storage {
+    /// No bytes, at an address that is aligned for every dtype.
+    pub fn empty() -> Self {
+        let start = NonNull::<u128>::dangling().cast();
+        Self { owner: None, start, len: 0, writable: true, kind: StorageKind::Owned }
+    }
+
+    pub fn from_static(bytes: &'static [u8]) -> Self {
+        let start = NonNull::from(bytes).cast();
+        Self { owner: None, start, len: bytes.len(), writable: false, kind: StorageKind::Borrowed }
+    }
+
+    /// Read-only storage over whatever holds bytes.
+    pub fn from_owner(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        let owner = Arc::new(owner);
+        let bytes = (*owner).as_ref();
+        let (start, len) = (bytes.as_ptr().cast_mut(), bytes.len());
+        // SAFETY: the owner is pinned in its `Arc` and never used again, so the borrow stays good.
+        unsafe { Self::from_raw(owner, start, len, false, StorageKind::Borrowed) }
+    }
+
+    /// # Safety
+    ///
+    /// While `owner` lives, `len` bytes at `start` must be readable, and writable if `writable`.
+    pub unsafe fn from_raw(owner: Arc<dyn Send + Sync>, start: *mut u8, len: usize, writable: bool, kind: StorageKind) -> Self {
+        match NonNull::new(start) {
+            Some(start) if len > 0 => Self { owner: Some(owner), start, len, writable, kind },
+            _ => Self { writable, kind, ..Self::empty() },
+        }
+    }
+
+    /// A part of these bytes, which keeps the same owner alive.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        let part = &self.bytes()[range.clone()];
+        if part.is_empty() {
+            return Self { writable: self.writable, kind: self.kind, ..Self::empty() };
+        }
+        // SAFETY: the indexing above has shown `range` to be in bounds.
+        let start = unsafe { self.start.add(range.start) };
+        Self { start, len: part.len(), ..self.clone() }
+    }
+
+    pub fn read_only(self) -> Self {
+        Self { writable: false, ..self }
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    pub fn kind(&self) -> StorageKind {
+        self.kind
+    }
+
+    /// Whether no one else can reach these bytes.
+    pub fn is_unshared(&self) -> bool {
+        self.kind == StorageKind::Owned && self.owner.as_ref().is_none_or(|owner| Arc::strong_count(owner) == 1)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the constructors guarantee `len` readable bytes for as long as `self` lives.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+
+    /// # Safety
+    ///
+    /// Nothing else may read or write `range` while the slice lives.
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn bytes_mut(&self, range: Range<usize>) -> &mut [u8] {
+        assert!(self.writable && range.start <= range.end && range.end <= self.len);
+        // SAFETY: in bounds and writable by the assertion, and exclusive by the caller's word.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr().add(range.start), range.len()) }
+    }
+}

@@ -1,0 +1,128 @@
+//! What a tensor holds, and how such a thing is described without its data.
+
+use std::{ops::Range, sync::Arc};
+
+use super::geometry::byte_len;
+use super::quant::{QuantFormat, Quantized};
+use super::{Allocation, Array, DType, Spelling, Storage};
+use crate::error::{Result, bail};
+
+/// The content of a tensor at one moment.
+#[derive(Clone)]
+pub(crate) enum Value {
+    Dense(Array),
+    Quantized(Quantized),
+}
+
+/// How a tensor's elements are turned into bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Encoding {
+    Dense(DType, Spelling),
+    Quantized(Arc<QuantFormat>),
+    /// Something that a file declares and that cannot be read, with the reason.
+    Unreadable(Arc<str>),
+}
+
+impl Encoding {
+    pub fn plain(dtype: DType) -> Self {
+        Self::Dense(dtype, Spelling::Usual)
+    }
+
+    /// The dtype, or why the tensor cannot be read.
+    pub fn dtype(&self) -> Result<DType> {
+        match self {
+            Self::Dense(dtype, _) => Ok(*dtype),
+            Self::Quantized(_) => Ok(DType::Quantized),
+            Self::Unreadable(reason) => bail!(Format, "{reason}; a filter can leave this tensor out"),
+        }
+    }
+
+    /// The bytes that a tensor of `shape` takes in a file.
+    pub fn stored_len(&self, shape: &[usize]) -> Result<usize> {
+        match self {
+            Self::Dense(dtype, spelling) => byte_len(shape, spelling.stored(*dtype).size()),
+            Self::Quantized(format) => Ok(format.len),
+            Self::Unreadable(_) => self.dtype().map(DType::size),
+        }
+    }
+}
+
+impl Value {
+    pub fn dtype(&self) -> DType {
+        match self {
+            Self::Dense(array) => array.dtype(),
+            Self::Quantized(_) => DType::Quantized,
+        }
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        match self {
+            Self::Dense(array) => array.shape(),
+            Self::Quantized(quantized) => quantized.shape(),
+        }
+    }
+
+    pub fn nbytes(&self) -> usize {
+        match self {
+            Self::Dense(array) => array.nbytes(),
+            Self::Quantized(quantized) => quantized.storage().len(),
+        }
+    }
+
+    pub fn storage(&self) -> &Storage {
+        match self {
+            Self::Dense(array) => array.storage(),
+            Self::Quantized(quantized) => quantized.storage(),
+        }
+    }
+
+    /// The address of the first element.
+    pub fn as_ptr(&self) -> *mut u8 {
+        match self {
+            Self::Dense(array) => array.as_ptr(),
+            Self::Quantized(quantized) => quantized.storage().as_ptr(),
+        }
+    }
+
+    /// The addresses that a write through this value could reach.
+    pub fn writable_addresses(&self) -> Range<usize> {
+        match self {
+            Self::Dense(array) if array.storage().is_writable() => array.addresses(),
+            _ => 0..0,
+        }
+    }
+
+    pub fn is_same_view(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Dense(own), Self::Dense(other)) => own.is_same_view(other),
+            (Self::Quantized(own), Self::Quantized(other)) => own.is_same_view(other),
+            _ => false,
+        }
+    }
+
+    /// The plain elements, which `operation` needs.
+    pub fn dense(self, operation: &str) -> Result<Array> {
+        match self {
+            Self::Dense(array) => Ok(array),
+            Self::Quantized(_) => bail!(Type, "{operation} needs plain elements, but the tensor is quantized; dequantize() it first"),
+        }
+    }
+
+    /// The elements as `dtype`, dequantized if need be.
+    pub fn cast(self, dtype: DType) -> Result<Array> {
+        match self {
+            Self::Dense(array) => array.cast(dtype),
+            Self::Quantized(quantized) => quantized.dequantize(Default::default())?.cast(dtype),
+        }
+    }
+
+    /// A copy in memory of its own.
+    pub fn copy(&self) -> Result<Self> {
+        Ok(match self {
+            Self::Dense(array) => Self::Dense(array.copy_as(array.dtype())?),
+            Self::Quantized(quantized) => {
+                Self::Quantized(quantized.with_storage(Allocation::copy_of(quantized.storage().bytes())?.share()))
+            }
+        })
+    }
+}
