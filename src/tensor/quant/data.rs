@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::arrangement::{Arrangement, Packing, Reading, candidates, settle};
+use super::arrangement::{Arrangement, Packing, Reading, Words, candidates, settle};
 use super::scheme::{QuantScheme, QuantValue};
 use super::{codes, encode};
 use crate::error::{Result, bail};
@@ -26,6 +26,16 @@ impl QuantFormat {
     /// Whether some release of Burn stores `shape` in this many bytes.
     pub fn fits(&self, shape: &[usize]) -> bool {
         !candidates(&self.scheme, shape, self.len).is_empty()
+    }
+
+    /// The format that [`Quantized::repacked`] gives a transposed matrix of `shape`.
+    pub fn repacked(&self, shape: &[usize]) -> Self {
+        self.plan_repacking(shape, self.scheme.value).0
+    }
+
+    fn plan_repacking(&self, shape: &[usize], value: QuantValue) -> (Self, Words) {
+        let block = self.scheme.block.as_ref().map(|_| self.scheme.block_over(shape).into_iter().rev().collect());
+        encode::plan(shape, value, block, self.scheme.dialect)
     }
 }
 
@@ -149,15 +159,14 @@ impl Quantized {
             arrangement.words.unpack(self.storage.bytes(), 0, codes);
             Ok(())
         })?)?;
-        let block = self.scheme().block.as_ref().map(|_| arrangement.block.iter().rev().copied().collect::<Shape>());
-        let grid = match block {
+        let grid = match self.scheme().block {
             Some(_) => [0, 1].map(|dim| stored.shape[dim].div_ceil(arrangement.block[dim])),
             None => [1, 1],
         };
         let scales = Allocation::copy_of(bytemuck::cast_slice(&stored.scales(&arrangement)))?;
         let scales = turn(Array::new(scales.share(), DType::F32, &grid)?)?;
-        let (value, dialect) = (stored.code_type(&arrangement)?, self.scheme().dialect);
-        encode::assemble(codes.storage().bytes(), scales.storage().bytes(), &self.shape, value, block, dialect)
+        let plan = self.format.plan_repacking(&self.shape, stored.code_type(&arrangement)?);
+        encode::assemble(codes.storage().bytes(), scales.storage().bytes(), &self.shape, plan)
     }
 }
 

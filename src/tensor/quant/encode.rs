@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::arrangement::{Packing, Words, blocks_are_runs, candidates};
+use super::arrangement::{Packing, Words, blocks_are_runs};
 use super::data::{QuantFormat, Quantized, block_runs};
 use super::scheme::{Dialect, QuantScheme, QuantStore, QuantValue, ScaleType};
 use crate::error::{Result, bail};
@@ -58,7 +58,7 @@ pub(super) fn quantize(array: &Array, bits: usize, block: Option<&[usize]>, dial
         }
         Ok(())
     })?;
-    assemble(&codes, bytemuck::cast_slice(&scales), shape, value, block, dialect)
+    assemble(&codes, bytemuck::cast_slice(&scales), shape, plan(shape, value, block, dialect))
 }
 
 fn check_block(shape: &[usize], block: &[usize]) -> Result<()> {
@@ -75,11 +75,12 @@ fn scheme(value: QuantValue, block: Option<Shape>, dialect: Dialect) -> QuantSch
     QuantScheme { dialect, value, store: QuantStore::PackedU32(0), scale: ScaleType::F32, block, global: None, lookup: false }
 }
 
-/// Packs `codes`, given one a byte, and appends the bytes of their f32 `scales`.
-pub(super) fn assemble(codes: &[u8], scales: &[u8], shape: &[usize], value: QuantValue, block: Option<Shape>, dialect: Dialect) -> Result<Quantized> {
+/// The format in which we store `shape`, with f32 scales, and how its values are packed.
+pub(super) fn plan(shape: &[usize], value: QuantValue, block: Option<Shape>, dialect: Dialect) -> (QuantFormat, Words) {
     let mut scheme = scheme(value, block, dialect);
+    let block = scheme.block_over(shape);
     // Burn 0.21's CPU back end would take such blocks for runs, and give wrong numbers.
-    if scheme.block.is_some() && !blocks_are_runs(shape, &scheme.block_over(shape)) {
+    if scheme.block.is_some() && !blocks_are_runs(shape, &block) {
         scheme.dialect = Dialect::Burn22;
     }
     // Burn's releases and back ends agree on packed words only where lines fill them.
@@ -89,13 +90,16 @@ pub(super) fn assemble(codes: &[u8], scales: &[u8], shape: &[usize], value: Quan
     } else if !whole_words {
         scheme.dialect = Dialect::Burn22;
     }
-    let Some(words) = Words::new(&scheme, shape, Packing::Lines) else {
-        bail!(Value, "shape {shape:?} cannot be packed");
-    };
-    let mut bytes = Allocation::zeroed(words.byte_len() + scales.len())?;
+    let words = Words::new(&scheme, shape, Packing::Lines).unwrap_or_else(|| unreachable!("dimension 0 can be packed"));
+    let grid = shape.iter().zip(&block).map(|(extent, block)| extent.div_ceil(*block));
+    let scales: usize = if scheme.block.is_some() { grid.product() } else { 1 };
+    (QuantFormat { scheme, len: words.byte_len() + scales * size_of::<f32>(), packing: None }, words)
+}
+
+/// Packs `codes`, given one a byte, and appends the bytes of their f32 `scales`.
+pub(super) fn assemble(codes: &[u8], scales: &[u8], shape: &[usize], (format, words): (QuantFormat, Words)) -> Result<Quantized> {
+    let mut bytes = Allocation::zeroed(format.len)?;
     words.pack(codes, &mut bytes);
     bytes[words.byte_len()..].copy_from_slice(scales);
-    debug_assert_eq!(candidates(&scheme, shape, bytes.len()).len(), 1);
-    let format = QuantFormat { scheme, len: bytes.len(), packing: None };
     Ok(Quantized::new(bytes.share(), Arc::new(format), shape))
 }

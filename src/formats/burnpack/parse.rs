@@ -1,0 +1,198 @@
+//! From the head of a file to a checked index.
+
+use std::sync::Arc;
+
+use minicbor::Decoder;
+
+use super::cbor::Reader;
+use super::record::{self, Record};
+use super::{HEADER, VERSION, dtype, placement};
+use crate::error::{Error, Result, bail};
+use crate::formats::{Entry, Index, Layout};
+use crate::io::Source;
+use crate::limits::{MAX_INDEX_BYTES, MAX_RANK, MAX_TENSORS};
+use crate::tensor::quant::Packing;
+use crate::tensor::{Allocation, Encoding, ParamId, Scalar, byte_len};
+
+/// No tensor's name and description take fewer bytes, which bounds what a count can reserve.
+const MIN_ENTRY_BYTES: usize = 32;
+
+/// Reads the index of a file that starts with `start`. With `verify`, our seal on it is checked first.
+pub(crate) fn read_index(source: &Source, start: &[u8], verify: bool) -> Result<Index> {
+    let mut head = Allocation::zeroed(head_len(start, source.len())?)?;
+    source.read_at(&mut head, 0)?;
+    let damaged = || Error::Checksum("the index is damaged: it does not match its checksum; get the file again".into());
+    let seal = if verify { record::check_seal(&head) } else { Some(true) };
+    if seal == Some(false) {
+        return Err(damaged());
+    }
+
+    let mut index = Index::default();
+    let record = read_top_level(&head[HEADER..], &mut index)?;
+    if record.is_some() && seal.is_none() {
+        return Err(damaged());
+    }
+    index.sort_by_name()?;
+    let release = record.is_none().then(|| placement::burn_release(&index.labels.metadata)).flatten();
+    let packs_flat = release.is_some_and(|release| ["0.19.", "0.20.", "0.21."].iter().any(|old| release.starts_with(old)));
+    check_sizes(&mut index, packs_flat.then_some(Packing::Flat))?;
+    match record {
+        Some(record) => record.apply(&mut index)?,
+        None => index.labels.layout = Layout::Burn.into(),
+    }
+    let data_start = placement::locate_data(source, head.len() as u64, &index)?;
+    for entry in &mut index.entries {
+        entry.bytes = data_start + entry.bytes.start..data_start + entry.bytes.end;
+    }
+    index.sort_by_offset()?;
+    Ok(index)
+}
+
+/// The bytes of the header and the index together.
+fn head_len(start: &[u8], file_len: u64) -> Result<usize> {
+    let Some(&[_, _, _, _, v0, v1, l0, l1, l2, l3]) = start.first_chunk::<HEADER>() else {
+        bail!(Format, "the file is truncated: {} bytes of its header are missing, and all that follows", HEADER - start.len());
+    };
+    let (version, len) = (u16::from_le_bytes([v0, v1]), u32::from_le_bytes([l0, l1, l2, l3]) as usize);
+    if version != VERSION {
+        bail!(Format, "the file is of Burnpack version {version}, but only version {VERSION} can be read");
+    }
+    if len > MAX_INDEX_BYTES {
+        bail!(Limit, "the index takes {len} bytes, more than the limit of {MAX_INDEX_BYTES}");
+    }
+    match ((HEADER + len) as u64).saturating_sub(file_len) {
+        0 => Ok(HEADER + len),
+        missing => bail!(Format, "the file is truncated: {missing} bytes of its index are missing, and all the data after it"),
+    }
+}
+
+fn read_top_level<'a>(bytes: &'a [u8], index: &mut Index) -> Result<Option<Record<'a>>> {
+    let mut decoder = Decoder::new(bytes);
+    let (mut record, mut has_tensors) = (None, false);
+    decoder.entries(|decoder, key| {
+        match key {
+            "tensors" if has_tensors => bail!(Format, "the index lists its tensors twice"),
+            "tensors" => {
+                has_tensors = true;
+                read_tensors(decoder, index)?;
+            }
+            "metadata" => drop(decoder.nullable(|decoder| {
+                decoder.entries(|decoder, key| {
+                    index.labels.metadata.insert(key.into(), decoder.str()?.into());
+                    Ok(())
+                })
+            })?),
+            "scalars" => decoder.entries(|decoder, key| {
+                index.labels.scalars.insert(key.into(), read_scalar(decoder, key)?);
+                Ok(())
+            })?,
+            record::KEY => record = Some(Record::read(decoder)?),
+            _ if key.starts_with(record::KEY_PREFIX) => bail!(Format, "the record {key:?} needs a newer fatwood"),
+            _ => decoder.skip()?,
+        }
+        Ok(())
+    })?;
+    if !has_tensors {
+        bail!(Format, "the index has no \"tensors\"");
+    }
+    if decoder.position() < bytes.len() {
+        bail!(Format, "the index ends {} bytes before its declared length", bytes.len() - decoder.position());
+    }
+    Ok(record)
+}
+
+fn read_scalar(decoder: &mut Decoder<'_>, name: &str) -> Result<Scalar> {
+    Ok(match decoder.variant()? {
+        (b"Int", true) => Scalar::Int(decoder.i64()?),
+        (b"UInt", true) => Scalar::UInt(decoder.u64()?),
+        (b"Float", true) => Scalar::Float(decoder.f64()?),
+        (b"Bool", true) => Scalar::Bool(decoder.bool()?),
+        (kind, _) => bail!(Format, "scalar {name:?} is of the unknown type \"{}\"", kind.escape_ascii()),
+    })
+}
+
+fn read_tensors(decoder: &mut Decoder<'_>, index: &mut Index) -> Result<()> {
+    let check_count = |count: u64| match count > MAX_TENSORS as u64 {
+        true => bail!(Limit, "the index lists {count} tensors, more than the limit of {MAX_TENSORS}"),
+        false => Ok(count as usize),
+    };
+    let declared = check_count(decoder.probe().map()?.unwrap_or(0))?.min(decoder.input().len() / MIN_ENTRY_BYTES);
+    index.entries.reserve(declared);
+    index.extents.reserve(2 * declared);
+    index.names.reserve(MIN_ENTRY_BYTES * declared);
+    decoder.entries(|decoder, name| {
+        check_count(index.entries.len() as u64 + 1)?;
+        let entry = read_entry(decoder, name, index).map_err(|error| error.about_tensor(name))?;
+        index.entries.push(entry);
+        Ok(())
+    })
+}
+
+fn read_entry(decoder: &mut Decoder<'_>, name: &str, index: &mut Index) -> Result<Entry> {
+    let (mut encoding, mut shape, mut offsets, mut id) = (None, None, None, None);
+    decoder.fields(|decoder, key| {
+        match key {
+            b"dtype" => encoding = Some(dtype::read(decoder)?),
+            b"shape" if shape.is_none() => {
+                let first = index.extents.len();
+                decoder.items(|decoder| {
+                    if index.extents.len() - first == MAX_RANK {
+                        bail!(Limit, "it has more dimensions than the limit of {MAX_RANK}");
+                    }
+                    index.extents.push(decoder.size()?);
+                    Ok(())
+                })?;
+                shape = Some(first as u32..index.extents.len() as u32);
+            }
+            b"shape" => bail!(Format, "it has two shapes"),
+            b"data_offsets" => offsets = Some(decoder.decode::<[u64; 2]>()?),
+            b"param_id" => id = decoder.nullable(|decoder| Ok(ParamId(decoder.u64()?)))?,
+            _ => decoder.skip()?,
+        }
+        Ok(())
+    })?;
+    let (encoding, shape, [start, end]) = match (encoding, shape, offsets) {
+        (Some(encoding), Some(shape), Some(offsets)) => (encoding, shape, offsets),
+        (None, ..) => bail!(Format, "it has no \"dtype\""),
+        (_, None, _) => bail!(Format, "it has no \"shape\""),
+        _ => bail!(Format, "it has no \"data_offsets\""),
+    };
+    if start > end || end > isize::MAX as u64 {
+        bail!(Format, "its offsets {start} to {end} are no range of a file");
+    }
+    let first = index.names.len() as u32;
+    index.names.push_str(name);
+    Ok(Entry { name: first..index.names.len() as u32, shape, encoding, bytes: start..end, id, leader: 0, first_sum: 0 })
+}
+
+/// Checks each tensor's bytes against its shape, and completes the quantized ones.
+fn check_sizes(index: &mut Index, packing: Option<Packing>) -> Result<()> {
+    let mut entries = std::mem::take(&mut index.entries);
+    for entry in &mut entries {
+        let (name, len) = (index.name(entry), entry.len());
+        let shape = index.shape(entry);
+        // Any tensor may be cast to the widest dtype.
+        if byte_len(shape, size_of::<f64>()).is_err() {
+            bail!(Format, "tensor {name:?}: its shape {shape:?} is too large to address");
+        }
+        match &mut entry.encoding {
+            Encoding::Dense(dtype, spelling) => {
+                let expected = byte_len(shape, spelling.stored(*dtype).size())?;
+                if expected != len {
+                    bail!(Format, "tensor {name:?}: shape {shape:?} of {dtype} takes {expected} bytes, but its offsets span {len}");
+                }
+            }
+            Encoding::Quantized(format) => {
+                let format = Arc::make_mut(format);
+                (format.len, format.packing) = (len, packing);
+                if !format.fits(shape) {
+                    let reason = format!("no known arrangement of shape {shape:?}, {}, takes {len} bytes", format.scheme);
+                    entry.encoding = Encoding::Unreadable(reason.into());
+                }
+            }
+            Encoding::Unreadable(_) => {}
+        }
+    }
+    index.entries = entries;
+    Ok(())
+}

@@ -1,0 +1,127 @@
+//! Our own record in the index: the layout, the ties and the checksums.
+//!
+//! The record comes last, and ends with a checksum of all that precedes it. Its key and that seal
+//! are two separate signs that a file is ours, so no single flipped bit passes it off as Burn's.
+
+use minicbor::Decoder;
+
+use super::cbor::{Reader, Writer, Written};
+use crate::error::{Result, bail};
+use crate::formats::{Index, Layout, LayoutMap};
+use crate::io::{CHUNK, checksum};
+
+pub(super) const KEY: &str = "fatwood.v1";
+/// What the keys of all versions of the record start with.
+pub(super) const KEY_PREFIX: &str = "fatwood.v";
+const HASH: &str = "xxh3-64";
+/// The encoded key `index_checksum` and the head of its eight bytes.
+const SEAL: &[u8] = b"\x6eindex_checksum\x48";
+const CHUNK_SIZES: std::ops::RangeInclusive<usize> = 256..=64 << 20;
+
+/// Whether `head`, the header and the index, ends in a seal, and if so whether that holds.
+pub(super) fn check_seal(head: &[u8]) -> Option<bool> {
+    let (sealed, sum) = head.split_last_chunk()?;
+    sealed.ends_with(SEAL).then(|| checksum(sealed) == u64::from_le_bytes(*sum))
+}
+
+/// Fills in the seal of a finished header and index.
+pub(super) fn seal(head: &mut [u8]) {
+    if let Some((sealed, sum)) = head.split_last_chunk_mut() {
+        *sum = checksum(sealed).to_le_bytes();
+    }
+}
+
+/// Writes the key and the record, with zeros for `chunks` checksums, whose position goes into `sums_at`.
+pub(super) fn write(writer: &mut Writer, layout: &LayoutMap, ties: &[Vec<&str>], chunks: usize, sums_at: &mut usize) -> Written {
+    writer.str(KEY)?.map(7)?.str("layout")?.str(layout.whole.unwrap_or_default().name())?;
+    writer.str("layout_exceptions")?.map(layout.paths.len() as u64)?;
+    for (name, layout) in &layout.paths {
+        writer.str(name)?.str(layout.name())?;
+    }
+    writer.str("ties")?.encode(ties)?.str("hash")?.str(HASH)?.str("chunk_size")?.u64(CHUNK as u64)?;
+    writer.str("checksums")?.bytes(&vec![0; chunks * 8])?;
+    *sums_at = writer.writer().len() - chunks * 8;
+    writer.str("index_checksum")?.bytes(&[0; 8])?;
+    Ok(())
+}
+
+/// The record as it lies in a file.
+#[derive(Default)]
+pub(super) struct Record<'a> {
+    layout: LayoutMap,
+    /// Each tied name, after the first of its group.
+    ties: Vec<(&'a str, &'a str)>,
+    hash: &'a str,
+    chunk: usize,
+    sums: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    pub fn read(decoder: &mut Decoder<'a>) -> Result<Self> {
+        let layout = |decoder: &mut Decoder<'_>| match decoder.str()? {
+            name if name.parse::<Layout>().is_err() => bail!(Format, "the layout {name:?} is unknown; a newer fatwood may read it"),
+            name => name.parse(),
+        };
+        let mut record = Self::default();
+        decoder.fields(|decoder, key| {
+            match key {
+                b"layout" => record.layout.whole = Some(layout(decoder)?),
+                b"layout_exceptions" => decoder.entries(|decoder, name| {
+                    record.layout.paths.insert(name.into(), layout(decoder)?);
+                    Ok(())
+                })?,
+                b"ties" => decoder.items(|decoder| {
+                    let mut leader = None;
+                    decoder.items(|decoder| {
+                        let name = decoder.str()?;
+                        record.ties.push((leader.get_or_insert(name), name));
+                        Ok(())
+                    })
+                })?,
+                b"hash" => record.hash = decoder.str()?,
+                b"chunk_size" => record.chunk = decoder.size()?,
+                b"checksums" => record.sums = decoder.bytes()?,
+                _ => decoder.skip()?,
+            }
+            Ok(())
+        })?;
+        Ok(record)
+    }
+
+    /// Checks the record against the tensors, which are sorted by name, and enters it in `index`.
+    pub fn apply(self, index: &mut Index) -> Result<()> {
+        if self.hash != HASH {
+            bail!(Format, "the checksums are of the unknown kind {:?}; a newer fatwood may read them", self.hash);
+        }
+        if !CHUNK_SIZES.contains(&self.chunk) || !self.chunk.is_power_of_two() || self.layout.whole.is_none() {
+            bail!(Format, "fatwood's record lacks a layout or a usable chunk size");
+        }
+        let mut is_tied = vec![false; if self.ties.is_empty() { 0 } else { index.entries.len() }];
+        for (first, name) in self.ties {
+            let Some((leader, position)) = index.find(first).zip(index.find(name)) else {
+                bail!(Format, "{first:?} and {name:?} are recorded as tied, but the file lacks one of them");
+            };
+            let (own, other) = (index.entry(leader), index.entry(position));
+            let alike = (&own.bytes, &own.encoding, index.shape(own)) == (&other.bytes, &other.encoding, index.shape(other));
+            if !alike || std::mem::replace(&mut is_tied[position as usize], true) {
+                bail!(Format, "{first:?} and {name:?} are recorded as tied, but are not the same tensor");
+            }
+            index.entries[position as usize].leader = leader;
+        }
+
+        let mut chunks = 0usize;
+        for (position, entry) in (0..).zip(&mut index.entries) {
+            if entry.leader == position {
+                entry.first_sum = chunks as u32;
+                chunks = chunks.saturating_add(entry.len().div_ceil(self.chunk));
+            }
+        }
+        let (sums, rest) = self.sums.as_chunks();
+        if sums.len() != chunks || !rest.is_empty() {
+            bail!(Format, "the tensors have {chunks} chunks, but there are {} bytes of checksums", self.sums.len());
+        }
+        index.sums = Some((self.chunk, sums.iter().map(|sum| u64::from_le_bytes(*sum)).collect()));
+        index.labels.layout = self.layout;
+        Ok(())
+    }
+}

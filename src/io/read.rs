@@ -1,0 +1,162 @@
+//! Reading, checking and casting many tensors at once.
+//!
+//! Each chunk is read, hashed and cast while it is still in one core's cache.
+
+use super::{CHUNK, Source, checksum};
+use crate::error::{Result, bail};
+use crate::parallel;
+use crate::tensor::{Allocation, DType, cast};
+
+/// The bytes that one thread takes at a time: long runs keep read-ahead and huge pages to one thread.
+const BATCH: usize = 8 << 20;
+/// Below this, a system call costs more than a second copy, so neighbours are read together.
+const SMALL: usize = 16 << 10;
+
+/// What each chunk of a tensor must hash to.
+#[derive(Clone, Copy)]
+pub(crate) struct Checksums<'a> {
+    pub chunk: usize,
+    pub sums: &'a [u64],
+}
+
+/// What to do with a tensor's bytes, apart from checking them.
+pub(crate) enum Output<'a> {
+    /// Nothing.
+    Discard,
+    /// Nothing, and this view of them spares the read.
+    Viewed(&'a [u8]),
+    /// Cast them from the first dtype to the second, into this memory.
+    Cast(DType, DType, &'a mut [u8]),
+}
+
+/// One tensor to read.
+pub(crate) struct ReadJob<'a> {
+    pub name: &'a str,
+    pub start: u64,
+    pub len: usize,
+    pub checksums: Option<Checksums<'a>>,
+    pub output: Output<'a>,
+}
+
+/// One chunk of a job.
+struct Piece<'a> {
+    name: &'a str,
+    start: u64,
+    len: usize,
+    expected: Option<u64>,
+    output: Output<'a>,
+}
+
+/// Does all the jobs, or fails with the first damaged tensor that it meets.
+pub(crate) fn read(source: &Source, mut jobs: Vec<ReadJob<'_>>) -> Result<()> {
+    jobs.sort_by_key(|job| job.start);
+    let mut pieces = Vec::with_capacity(jobs.len());
+    jobs.into_iter().for_each(|job| job.cut(&mut pieces));
+
+    let mut batches = Vec::new();
+    let mut rest = &mut pieces[..];
+    while !rest.is_empty() {
+        let mut bytes = 0;
+        let full = rest.iter().position(|piece| {
+            bytes += piece.len;
+            bytes >= BATCH
+        });
+        let count = full.map_or(rest.len(), |last| last + 1);
+        let (batch, tail) = rest.split_at_mut(count);
+        batches.push(batch);
+        rest = tail;
+    }
+    parallel::for_each(batches.into_iter(), parallel::threads(), |scratch, batch| read_batch(source, batch, scratch))
+}
+
+impl<'a> ReadJob<'a> {
+    fn cut(mut self, pieces: &mut Vec<Piece<'a>>) {
+        let chunk = self.checksums.map_or(CHUNK, |checksums| checksums.chunk);
+        for (index, offset) in (0..self.len).step_by(chunk).enumerate() {
+            let len = chunk.min(self.len - offset);
+            let output = match &mut self.output {
+                Output::Discard => Output::Discard,
+                Output::Viewed(bytes) => Output::Viewed(&bytes[offset..offset + len]),
+                Output::Cast(from, to, rest) => {
+                    let (head, tail) = std::mem::take(rest).split_at_mut(len / from.size() * to.size());
+                    *rest = tail;
+                    Output::Cast(*from, *to, head)
+                }
+            };
+            let expected = self.checksums.map(|checksums| checksums.sums[index]);
+            pieces.push(Piece { name: self.name, start: self.start + offset as u64, len, expected, output });
+        }
+    }
+}
+
+#[derive(Default)]
+struct Scratch {
+    neighbours: Allocation,
+    piece: Allocation,
+}
+
+fn read_batch(source: &Source, mut batch: &mut [Piece<'_>], scratch: &mut Scratch) -> Result<()> {
+    while let Some(first) = batch.first() {
+        let start = first.start;
+        let end = |piece: &Piece<'_>| (piece.start - start) as usize + piece.len;
+        let is_neighbour = |piece: &&Piece<'_>| piece.len < SMALL && end(piece) <= CHUNK && !matches!(piece.output, Output::Viewed(_));
+        let count = if source.memory().is_some() { 0 } else { batch.iter().take_while(is_neighbour).count() };
+        let (group, rest) = batch.split_at_mut(count.max(1));
+        batch = rest;
+        if count > 1 {
+            let bytes = scratch.neighbours.scratch(CHUNK)?;
+            source.read_at(&mut bytes[..group.iter().map(end).max().unwrap_or(0)], start)?;
+            for piece in group {
+                piece.finish(source, Some(&bytes[(piece.start - start) as usize..][..piece.len]), &mut scratch.piece)?;
+            }
+        } else {
+            let piece = &mut group[0];
+            let at_hand = source.memory().map(|memory| &memory.bytes()[start as usize..][..piece.len]);
+            piece.finish(source, at_hand, &mut scratch.piece)?;
+        }
+    }
+    Ok(())
+}
+
+impl Piece<'_> {
+    /// Reads the bytes unless they are `at_hand`, checks them, and delivers them.
+    fn finish(&mut self, source: &Source, at_hand: Option<&[u8]>, scratch: &mut Allocation) -> Result<()> {
+        let fill = |bytes: &mut [u8]| match at_hand {
+            Some(at_hand) => {
+                bytes.copy_from_slice(at_hand);
+                Ok(())
+            }
+            None => source.read_at(bytes, self.start),
+        };
+        let alignment = if let Output::Cast(from, ..) = self.output { from.size() } else { 1 };
+        let bytes: &[u8] = match (&mut self.output, at_hand) {
+            (Output::Viewed(bytes), _) => bytes,
+            (Output::Cast(from, to, target), _) if from == to => {
+                fill(target)?;
+                target
+            }
+            (output, _) => {
+                let bytes = match at_hand {
+                    Some(bytes) if bytes.as_ptr().addr().is_multiple_of(alignment) => bytes,
+                    _ => {
+                        let bytes = scratch.scratch(self.len)?;
+                        fill(bytes)?;
+                        bytes
+                    }
+                };
+                if let Output::Cast(from, to, target) = output {
+                    cast(bytes, *from, target, *to);
+                }
+                bytes
+            }
+        };
+        if self.expected.is_some_and(|expected| checksum(bytes) != expected) {
+            bail!(
+                Checksum,
+                "{}: tensor {:?} is damaged: bytes {} to {} of the file do not match their checksum; get the file again",
+                source.name(), self.name, self.start, self.start + self.len as u64
+            );
+        }
+        Ok(())
+    }
+}

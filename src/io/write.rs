@@ -1,0 +1,122 @@
+//! Streaming tensors into a file of known size.
+//!
+//! Each thread copies tensors into a small buffer, hashes them there and writes the buffer out.
+//! So the checksums cover the very bytes that were written, whatever happens to the tensors meanwhile.
+
+use std::sync::Mutex;
+
+use super::{CHUNK, checksum};
+use crate::Result;
+use crate::parallel::{self, lock};
+use crate::tensor::{Allocation, Array, DType, HUGE_PAGE, Storage};
+
+/// Writes end on multiples of this, which leaves the file in huge pages in the page cache.
+const WINDOW: usize = HUGE_PAGE;
+/// The bytes that one thread takes at a time.
+const BATCH: usize = 16 << 20;
+/// A strided tensor is copied in runs of this, so that a transposed one gets many rows at once.
+const STRIDED_RUN: usize = 8 * CHUNK;
+/// What direct writes are aligned to, in the file and in memory.
+pub(super) const BLOCK: usize = 4096;
+
+/// Somewhere that threads write to at given offsets. What they leave out reads as zeros.
+pub(crate) trait Sink: Sync {
+    fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()>;
+
+    /// How many writers it can keep busy.
+    fn writers(&self) -> usize {
+        parallel::threads().min(4)
+    }
+}
+
+/// A sink in memory.
+pub(crate) struct MemorySink(Mutex<Allocation>);
+
+impl MemorySink {
+    pub fn new(len: u64) -> Result<Self> {
+        Ok(Self(Mutex::new(Allocation::zeroed(len.try_into().unwrap_or(usize::MAX))?)))
+    }
+
+    pub fn finish(self) -> Storage {
+        std::mem::take(&mut *lock(&self.0)).share()
+    }
+}
+
+impl Sink for MemorySink {
+    fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        lock(&self.0)[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    }
+}
+
+/// One tensor to write as `dtype` at `start`, and the place for its chunks' checksums.
+pub(crate) struct WriteJob<'a> {
+    pub array: &'a Array,
+    pub dtype: DType,
+    pub start: u64,
+    pub sums: &'a mut [[u8; 8]],
+}
+
+/// Whole chunks of one tensor.
+struct Piece<'a> {
+    job: WriteJob<'a>,
+    /// The first element, and the bytes from there on.
+    first: usize,
+    len: usize,
+}
+
+/// Writes `jobs`, which come in the order of the file, with only padding between them.
+pub(crate) fn write<'a>(sink: &dyn Sink, jobs: impl Iterator<Item = WriteJob<'a>>) -> Result<()> {
+    let mut batches: Vec<Vec<Piece<'a>>> = Vec::new();
+    let mut batch_end = 0;
+    for job in jobs {
+        let len = job.array.numel() * job.dtype.size();
+        let run = if job.array.geometry().is_contiguous() { CHUNK } else { STRIDED_RUN };
+        for (offset, sums) in (0..len).step_by(run).zip(job.sums.chunks_mut(run / CHUNK)) {
+            let start = job.start + offset as u64;
+            let job = WriteJob { start, sums, array: job.array, dtype: job.dtype };
+            let piece = Piece { first: offset / job.dtype.size(), len: run.min(len - offset), job };
+            match batches.last_mut() {
+                Some(batch) if start < batch_end => batch.push(piece),
+                _ => {
+                    batches.push(vec![piece]);
+                    batch_end = start + BATCH as u64;
+                }
+            }
+        }
+    }
+    parallel::for_each(batches.into_iter(), sink.writers(), |scratch, batch| write_batch(sink, batch, scratch))
+}
+
+#[derive(Default)]
+struct Scratch {
+    staging: Allocation,
+    cast: Allocation,
+}
+
+fn write_batch(sink: &dyn Sink, batch: Vec<Piece<'_>>, scratch: &mut Scratch) -> Result<()> {
+    let (Some(first), Some(last)) = (batch.first(), batch.last()) else { return Ok(()) };
+    // The buffer stands for the file from `base` on, so that both are aligned alike.
+    let mut base = first.job.start / BLOCK as u64 * BLOCK as u64;
+    let mut pending = (first.job.start - base) as usize..(first.job.start - base) as usize;
+    let span = (last.job.start - base) as usize + last.len;
+    let staging = scratch.staging.scratch(span.min(WINDOW + STRIDED_RUN + BLOCK))?;
+    for Piece { job, first, len } in batch {
+        let at = (job.start - base) as usize;
+        staging[pending.end..at].fill(0);
+        pending.end = at + len;
+        let run = &mut staging[at..pending.end];
+        job.array.read_run(first, job.dtype, run, &mut scratch.cast)?;
+        for (sum, chunk) in job.sums.iter_mut().zip(run.chunks(CHUNK)) {
+            *sum = checksum(chunk).to_le_bytes();
+        }
+        let boundary = (base + pending.end as u64) / WINDOW as u64 * WINDOW as u64;
+        if boundary > base {
+            let cut = (boundary - base) as usize;
+            sink.write_at(&staging[pending.start..cut], base + pending.start as u64)?;
+            staging.copy_within(cut..pending.end, 0);
+            (base, pending) = (boundary, 0..pending.end - cut);
+        }
+    }
+    sink.write_at(&staging[pending.clone()], base + pending.start as u64)
+}
