@@ -96,6 +96,7 @@ impl Error {
     pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
         if let Self::Value(message)
         | Self::Type(message)
+        | Self::Index(message)
         | Self::Format(message)
         | Self::Checksum(message)
         | Self::Limit(message) = &mut self

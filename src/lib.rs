@@ -1,1 +1,42 @@
+//! A model's state: tensors, parameters and buffers, saved in Burn's Burnpack format and loaded without a copy.
+//!
+//! A struct implements [`Module`] to show its [`Parameter`]s and [`Buffer`]s, and a [`Store`] saves and loads it.
+//! [`include_weights!`] puts a file into the program itself.
 
+#[cfg(target_endian = "big")]
+compile_error!("files are little-endian and are used in place, so a big-endian machine cannot load them");
+
+mod error;
+mod formats;
+mod io;
+pub mod limits;
+mod parallel;
+#[cfg(feature = "python")]
+mod python;
+mod state;
+mod store;
+mod tensor;
+
+pub use error::{BoxError, Error, Result, SnapshotFailure};
+pub use formats::{Layout, LayoutMap};
+pub use half::{bf16, f16};
+pub use state::{Buffer, Parameter};
+pub use store::{
+    ApplyResult, BurnpackStore, KeyRemapper, Mismatch, MismatchKind, Module, PathFilter, Saved, StateDict, Store,
+    TensorSnapshot, Verification, Visitor, adapters,
+};
+pub use tensor::quant::{Blocks, Dialect, Packing, QuantScheme, QuantValue, Reading, ScaleType};
+pub use tensor::{BoolStore, DType, Device, Element, Elements, ParamId, Scalar, StorageKind, Subscript, Tensor};
+
+/// Like [`include_bytes!`], but aligned, so that [`Store::from_static`] loads every tensor without a copy.
+///
+/// `examples/embedded.rs` shows it at work.
+#[macro_export]
+macro_rules! include_weights {
+    ($path:expr) => {{
+        #[repr(C, align(256))]
+        struct Aligned<Bytes: ?Sized>(Bytes);
+        static WEIGHTS: &Aligned<[u8]> = &Aligned(*include_bytes!($path));
+        &WEIGHTS.0
+    }};
+}

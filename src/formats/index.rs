@@ -55,6 +55,10 @@ impl Index {
         &self.extents[entry.shape.start as usize..entry.shape.end as usize]
     }
 
+    pub fn has_ties(&self) -> bool {
+        (0..).zip(&self.entries).any(|(position, entry)| entry.leader != position)
+    }
+
     pub fn has_checksums(&self) -> bool {
         self.sums.is_some()
     }

@@ -1,0 +1,81 @@
+//! Attention, which has four linear layers in Burn and a fused input projection in PyTorch.
+//!
+//! These steps only rename, split and join, on PyTorch's side of the transposes.
+
+use super::context::AdaptContext;
+use super::fuse::{equal_parts, join_where};
+use super::stem;
+use crate::Result;
+use crate::store::TensorSnapshot;
+
+const KIND: [&str; 1] = ["MultiheadAttention"];
+const INPUTS: [&str; 3] = ["query", "key", "value"];
+/// PyTorch's names for the input weights where keys or values have a width of their own.
+const SEPARATE: [&str; 3] = ["q_proj_weight", "k_proj_weight", "v_proj_weight"];
+const LEAVES: [&str; 2] = ["weight", "bias"];
+
+/// Whether the attention module is `depth` containers out from the innermost.
+fn is_inside(snapshot: &TensorSnapshot, depth: usize) -> bool {
+    snapshot.containers().iter().rev().nth(depth).is_some_and(|container| container.is_any(&KIND))
+}
+
+/// Whether it belongs to a projection that the target has under another name, or that the saved module has at all.
+fn is_foreign(snapshot: &TensorSnapshot, context: &AdaptContext<'_>) -> bool {
+    is_inside(snapshot, 0) || !context.is_loading() && is_inside(snapshot, 1)
+}
+
+/// Whether it is the weight of one of Burn's four layers, with no module of its own to say so.
+pub(super) fn is_projection(snapshot: &TensorSnapshot) -> bool {
+    let layer = snapshot.full_path().rsplit('.').nth(1).unwrap_or_default();
+    is_inside(snapshot, 0) && (INPUTS.contains(&layer) || layer == "output")
+}
+
+fn renamed(snapshot: TensorSnapshot, old: &str, new: &str) -> TensorSnapshot {
+    match stem(snapshot.full_path(), old).map(|stem| format!("{stem}{new}")) {
+        Some(path) => snapshot.with_path(&path),
+        None => snapshot,
+    }
+}
+
+/// From PyTorch's names to Burn's.
+pub(super) fn split(snapshots: Vec<TensorSnapshot>, context: &AdaptContext<'_>) -> Result<Vec<TensorSnapshot>> {
+    let mut result = Vec::with_capacity(snapshots.len());
+    for mut snapshot in snapshots {
+        if !is_foreign(&snapshot, context) {
+            result.push(snapshot);
+            continue;
+        }
+        if let Some(leaf) = LEAVES.iter().find(|leaf| stem(snapshot.full_path(), &format!("in_proj_{leaf}")).is_some()) {
+            let parts = snapshot.split(0, &equal_parts(&snapshot, 0, INPUTS.len())?)?.into_iter().zip(INPUTS);
+            result.extend(parts.map(|(part, layer)| renamed(part, &format!("in_proj_{leaf}"), &format!("{layer}.{leaf}"))));
+            continue;
+        }
+        for (name, layer) in SEPARATE.iter().zip(INPUTS) {
+            snapshot = renamed(snapshot, name, &format!("{layer}.weight"));
+        }
+        result.push(LEAVES.iter().fold(snapshot, |snapshot, leaf| renamed(snapshot, &format!("out_proj.{leaf}"), &format!("output.{leaf}"))));
+    }
+    Ok(result)
+}
+
+/// From Burn's names to PyTorch's.
+pub(super) fn join(mut snapshots: Vec<TensorSnapshot>, context: &AdaptContext<'_>) -> Result<Vec<TensorSnapshot>> {
+    if !snapshots.iter().any(|snapshot| is_foreign(snapshot, context)) {
+        return Ok(snapshots);
+    }
+    for leaf in LEAVES {
+        let parts = INPUTS.map(|layer| format!("{layer}.{leaf}"));
+        let fusable = |parts: &[TensorSnapshot]| is_foreign(&parts[0], context) && parts.iter().all(|part| part.shape() == parts[0].shape());
+        snapshots = join_where(snapshots, &parts, &format!("in_proj_{leaf}"), 0, fusable)?;
+    }
+    let rename = |mut snapshot: TensorSnapshot| {
+        if !is_foreign(&snapshot, context) {
+            return snapshot;
+        }
+        for (name, layer) in SEPARATE.iter().zip(INPUTS) {
+            snapshot = renamed(snapshot, &format!("{layer}.weight"), name);
+        }
+        LEAVES.iter().fold(snapshot, |snapshot, leaf| renamed(snapshot, &format!("output.{leaf}"), &format!("out_proj.{leaf}")))
+    };
+    Ok(snapshots.into_iter().map(rename).collect())
+}

@@ -1,0 +1,173 @@
+//! Matching snapshots to a module's slots, and checking them all before anything changes.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::adapters::{AdaptContext, Adapter, adapt_for_load};
+use super::commit::{Assignment, Commit, commit};
+use super::materialize::materialize;
+use super::module::{Slot, Tree};
+use super::{ApplyResult, Mismatch, MismatchKind, PathFilter, TensorSnapshot};
+use crate::error::{Error, Result, bail};
+use crate::tensor::{DType, Value, tuple};
+use crate::{Layout, LayoutMap};
+
+/// How to load.
+#[derive(Default)]
+pub(crate) struct Rules {
+    /// What errors call the source.
+    pub subject: Option<String>,
+    pub filter: Option<PathFilter>,
+    pub adapter: Option<Arc<dyn Adapter>>,
+    /// The caller's word on the layout.
+    pub layout: LayoutMap,
+    /// The layout that the source gives for the whole.
+    pub recorded: Option<Layout>,
+    pub dtype: Option<DType>,
+    pub allow_missing: bool,
+    pub refuse_unused: bool,
+    pub allow_mismatches: bool,
+    pub commit: Commit,
+}
+
+/// One tensor of the module, and the snapshots for any of its names.
+struct Target<'a> {
+    slots: Vec<&'a Slot>,
+    sources: Vec<TensorSnapshot>,
+}
+
+pub(crate) fn apply(tree: &Tree, snapshots: Vec<TensorSnapshot>, rules: &Rules) -> Result<ApplyResult> {
+    rules.layout.check_paths(tree.slots.iter().map(|slot| slot.path.as_str()))?;
+    let mut context = AdaptContext::loading(Some(tree), &rules.layout, rules.recorded, &snapshots);
+    let snapshots = adapt_for_load(snapshots, rules.adapter.as_deref(), &mut context)?;
+
+    let mut result = ApplyResult::default();
+    let mut fitting = Vec::new();
+    for mut target in match_names(tree, snapshots, rules.filter.as_ref(), &mut result)? {
+        if target.sources.is_empty() {
+            for slot in target.slots {
+                if context.is_excused(&slot.path) { &mut result.skipped } else { &mut result.missing }.push(slot.path.clone());
+            }
+            continue;
+        }
+        match target.check(rules)? {
+            Some(mismatch) => result.errors.push(mismatch),
+            None => fitting.push(target),
+        }
+    }
+    refuse_if_needed(&mut result, rules)?;
+
+    let sources: Vec<_> = fitting.iter().flat_map(|target| &target.sources).collect();
+    let mut values = materialize(&sources, rules.commit == Commit::CopyInto)?.into_iter();
+    let mut assignments = Vec::new();
+    for Target { slots, sources } in &fitting {
+        let mut values: Vec<_> = values.by_ref().take(sources.len()).collect();
+        if let Some(other) = first_difference(&values)? {
+            let (first, other) = (sources[0].full_path(), sources[other].full_path());
+            let message = format!("the module ties it to {other:?}, but the two differ; untie them, or filter one out");
+            result.errors.push(Mismatch { path: first.into(), kind: MismatchKind::Tie, message });
+            continue;
+        }
+        result.applied.extend(slots.iter().map(|slot| slot.path.clone()));
+        let (value, source) = (values.swap_remove(0), &sources[0]);
+        assignments.push(Assignment { slot: &slots[0].tensor, value, id: source.id, is_private: source.lazy().is_private() });
+    }
+    refuse_if_needed(&mut result, rules)?;
+    commit(assignments, rules.commit)?;
+    Ok(result)
+}
+
+/// Groups the chosen slots by tensor, and notes the skipped and unused names.
+fn match_names<'a>(tree: &'a Tree, snapshots: Vec<TensorSnapshot>, filter: Option<&PathFilter>, result: &mut ApplyResult) -> Result<Vec<Target<'a>>> {
+    let mut positions = HashMap::default();
+    for (position, snapshot) in snapshots.iter().enumerate() {
+        if positions.insert(snapshot.full_path(), position).is_some() {
+            bail!(Value, "two of the tensors to load are named {:?}", snapshot.full_path());
+        }
+    }
+    let mut used = vec![false; snapshots.len()];
+    let mut targets: Vec<Target<'a>> = Vec::new();
+    let mut by_tensor = HashMap::default();
+    for slot in &tree.slots {
+        let position = positions.get(slot.path.as_str()).copied();
+        position.inspect(|&position| used[position] = true);
+        if filter.map_or(Ok(false), |filter| filter.matches(&slot.path, &slot.container_path()).map(|chosen| !chosen))? {
+            result.skipped.push(slot.path.clone());
+            continue;
+        }
+        let target = *by_tensor.entry(slot.tensor.identity()).or_insert(targets.len());
+        if target == targets.len() {
+            targets.push(Target { slots: Vec::new(), sources: Vec::new() });
+        }
+        let Target { slots, sources } = &mut targets[target];
+        slots.push(slot);
+        let is_new = |snapshot: &&TensorSnapshot| !sources.iter().any(|known| known.lazy().is_tied_to(snapshot.lazy()));
+        let source = position.map(|position| &snapshots[position]).filter(is_new).cloned();
+        sources.extend(source);
+    }
+    result.unused = snapshots.iter().zip(used).filter(|(_, used)| !used).map(|(snapshot, _)| snapshot.full_path().into()).collect();
+    Ok(targets)
+}
+
+impl Target<'_> {
+    /// Checks each source against the slot, and gives it the dtype that it will be loaded as.
+    fn check(&mut self, rules: &Rules) -> Result<Option<Mismatch>> {
+        let (shape, own) = (self.slots[0].tensor.shape(), self.slots[0].tensor.dtype());
+        for source in &mut self.sources {
+            let mismatch = |kind, message| Ok(Some(Mismatch { path: source.full_path().into(), kind, message }));
+            if source.shape() != shape {
+                return mismatch(MismatchKind::Shape, describe_shapes(&shape, source.shape()));
+            }
+            let found = match source.lazy().encoding.dtype() {
+                Ok(found) => found,
+                Err(unknown) => return mismatch(MismatchKind::DType, unknown.to_string()),
+            };
+            let is_real = |dtype: DType| dtype.is_float() || dtype == DType::Quantized;
+            let widens = own.integer_range().zip(found.integer_range()).is_some_and(|(own, found)| own.0 <= found.0 && found.1 <= own.1);
+            *source = if is_real(own) && is_real(found) {
+                source.clone().cast_float(rules.dtype)?
+            } else if own == found || widens {
+                source.to_dtype(own)?
+            } else {
+                return mismatch(MismatchKind::DType, format!("expected {own}, found {found}; an adapter can cast it"));
+            };
+        }
+        Ok(None)
+    }
+}
+
+fn describe_shapes(expected: &[usize], found: &[usize]) -> String {
+    let mut message = format!("expected shape {}, found {}", tuple(expected), tuple(found));
+    if expected.len() == 2 && expected.iter().rev().eq(found) {
+        message += ", which is transposed; check layout=, and that the layer states its kind";
+    }
+    message
+}
+
+/// The position of a value that differs from the first.
+fn first_difference(values: &[Value]) -> Result<Option<usize>> {
+    for (position, other) in values.iter().enumerate().skip(1) {
+        let dtype = if other.dtype() == values[0].dtype() && other.dtype() != DType::Quantized { other.dtype() } else { DType::F64 };
+        if values[0].clone().cast(dtype)?.to_bytes()? != other.clone().cast(dtype)?.to_bytes()? {
+            return Ok(Some(position));
+        }
+    }
+    Ok(None)
+}
+
+fn refuse_if_needed(result: &mut ApplyResult, rules: &Rules) -> Result<()> {
+    let lacks = !result.missing.is_empty() && !rules.allow_missing;
+    let way_out = if !result.errors.is_empty() && !rules.allow_mismatches {
+        ""
+    } else if rules.refuse_unused && (lacks || !result.unused.is_empty()) {
+        "strict=False loads the tensors whose names match"
+    } else if lacks {
+        "allow_partial=True loads the tensors that are there"
+    } else {
+        return Ok(());
+    };
+    let subject = rules.subject.clone().unwrap_or_else(|| "the state".into());
+    let refusal = Some((subject, way_out.into()));
+    Err(Error::Apply(Box::new(ApplyResult { applied: Vec::new(), refusal, ..std::mem::take(result) })))
+}

@@ -1,0 +1,67 @@
+//! A file's tensors under the names that a store shows.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::archive::{Archive, Policy};
+use super::lazy::Lazy;
+use super::module::Tree;
+use super::{KeyRemapper, TensorSnapshot};
+use crate::{LayoutMap, Result};
+
+pub(super) struct Listing {
+    pub archive: Arc<Archive>,
+    renamed: Option<Renamed>,
+}
+
+struct Renamed {
+    /// By position in the index.
+    names: Vec<String>,
+    positions: HashMap<String, u32>,
+}
+
+impl Listing {
+    pub fn new(archive: Arc<Archive>, remapper: Option<&KeyRemapper>, target: Option<&Tree>) -> Result<Self> {
+        let index = &archive.index;
+        let rename = |remapper: &KeyRemapper| {
+            let stored: Vec<_> = (0..index.order().len() as u32).map(|position| index.name(index.entry(position))).collect();
+            let names = remapper.remap_for(&stored, target).map_err(|error| error.about(archive.source.name()))?;
+            Ok::<_, crate::Error>(Renamed { positions: names.iter().cloned().zip(0..).collect(), names })
+        };
+        Ok(Self { renamed: remapper.map(rename).transpose()?, archive })
+    }
+
+    pub fn name(&self, position: u32) -> &str {
+        match &self.renamed {
+            Some(renamed) => &renamed.names[position as usize],
+            None => self.archive.index.name(self.archive.index.entry(position)),
+        }
+    }
+
+    /// The names, in the order of the data.
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
+        self.archive.index.order().iter().map(|&position| self.name(position))
+    }
+
+    pub fn find(&self, name: &str) -> Option<u32> {
+        match &self.renamed {
+            Some(renamed) => renamed.positions.get(name).copied(),
+            None => self.archive.index.find(name),
+        }
+    }
+
+    /// The snapshot at `position`, whose recorded layout `layout` overrides.
+    pub fn snapshot(&self, position: u32, policy: Policy, layout: &LayoutMap) -> TensorSnapshot {
+        let (index, name) = (&self.archive.index, self.name(position));
+        let entry = index.entry(position);
+        let mut snapshot = TensorSnapshot::new(name.into(), Lazy::stored(&self.archive, position, policy));
+        snapshot.id = entry.id;
+        snapshot.layout = layout.get(name).or_else(|| index.labels.layout.get(index.name(entry)));
+        snapshot
+    }
+
+    pub fn snapshots(&self, policy: Policy, layout: &LayoutMap) -> Vec<TensorSnapshot> {
+        self.archive.index.order().iter().map(|&position| self.snapshot(position, policy, layout)).collect()
+    }
+}

@@ -1,0 +1,134 @@
+//! Making the data of many snapshots at once, so that each file is read in one parallel pass.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::TensorSnapshot;
+use super::archive::{Archive, Request};
+use super::lazy::{Lazy, Maker, Origin, Step};
+use crate::error::{BoxError, Error, Result, SnapshotFailure, bail};
+use crate::tensor::{Array, Tensor, Value};
+
+/// The value of each snapshot. `copying` says that the caller will copy them, which makes checking them cheap.
+pub(crate) fn materialize(snapshots: &[&TensorSnapshot], copying: bool) -> Result<Vec<Value>> {
+    let mut wanted = Wanted::default();
+    for snapshot in snapshots {
+        wanted.add(snapshot.lazy(), snapshot.full_path(), copying, false)?;
+    }
+    let mut fetched = wanted.files.iter().map(|(archive, requests)| archive.fetch(requests)).collect::<Result<Vec<_>>>()?;
+    if fetched.len() == 1 && snapshots.iter().all(|snapshot| matches!(snapshot.lazy().origin, Origin::Stored(..))) {
+        return Ok(fetched.swap_remove(0));
+    }
+    let files = wanted.files.iter().map(|(archive, _)| *archive).zip(fetched.into_iter().map(Vec::into_iter));
+    let mut maker = Evaluation { files: files.collect(), inputs: HashMap::default() };
+    snapshots.iter().map(|snapshot| maker.evaluate(snapshot.lazy(), snapshot.full_path())).collect()
+}
+
+/// What to fetch from each file, in the order in which [`Evaluation`] will ask for it.
+#[derive(Default)]
+struct Wanted<'a> {
+    files: Vec<(&'a Archive, Vec<Request>)>,
+    /// An input that several recipes share, such as a fused tensor, is made once.
+    inputs: HashSet<*const Lazy>,
+}
+
+impl<'a> Wanted<'a> {
+    fn add(&mut self, lazy: &'a Lazy, name: &str, copying: bool, is_changed: bool) -> Result<()> {
+        let dtype = lazy.encoding.dtype().map_err(|error| error.about_tensor(name));
+        match &lazy.origin {
+            Origin::Stored(archive, entry, policy) => {
+                let dtype = dtype.map_err(|error| error.about(archive.source.name()))?;
+                if is_changed && policy.zero_copy == Some(true) {
+                    bail!(Value, "{}: adapting tensor {name:?} takes a copy; leave out zero_copy=True", archive.source.name());
+                }
+                let request = Request { entry: *entry, dtype, policy: *policy, copying: copying || is_changed };
+                match self.files.iter_mut().rfind(|(known, _)| std::ptr::eq(*known, &**archive)) {
+                    Some((_, requests)) => requests.push(request),
+                    None => self.files.push((archive, vec![request])),
+                }
+            }
+            Origin::Held(..) => {}
+            Origin::Derived(step, inputs) => {
+                let is_changed = is_changed || matches!(step, Step::Cast | Step::Concat(_));
+                for input in inputs {
+                    if self.inputs.insert(Arc::as_ptr(input)) {
+                        self.add(input, name, copying || matches!(step, Step::Make(_)), is_changed)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Evaluation<'a> {
+    files: Vec<(&'a Archive, std::vec::IntoIter<Value>)>,
+    inputs: HashMap<*const Lazy, Value>,
+}
+
+impl Evaluation<'_> {
+    fn evaluate(&mut self, lazy: &Lazy, name: &str) -> Result<Value> {
+        let dtype = lazy.encoding.dtype()?;
+        let (step, inputs) = match &lazy.origin {
+            Origin::Stored(archive, ..) => {
+                let file = self.files.iter_mut().rfind(|(known, _)| std::ptr::eq(*known, &**archive));
+                return Ok(file.and_then(|(_, values)| values.next()).unwrap_or_else(|| unreachable!("it was requested")));
+            }
+            Origin::Held(value, _) if value.dtype() == dtype => return Ok(Value::clone(value)),
+            Origin::Held(value, _) => return Value::clone(value).cast(dtype).map(Value::Dense),
+            Origin::Derived(step, inputs) => (step, inputs),
+        };
+        let mut values = inputs.iter().map(|input| self.input(input, name)).collect::<Result<Vec<_>>>()?;
+        let value = match step {
+            Step::Make(maker) => return make(&**maker, values, lazy, name),
+            Step::Cast => values.swap_remove(0).cast(dtype).map(Value::Dense),
+            Step::Concat(dim) => {
+                let parts = values.into_iter().map(|part| part.cast(dtype)).collect::<Result<Vec<_>>>()?;
+                Array::concat(&parts, *dim as isize).map(Value::Dense)
+            }
+            _ => step.rearrange(values.swap_remove(0), &lazy.shape),
+        };
+        value.map_err(|error| error.about_tensor(name))
+    }
+
+    fn input(&mut self, lazy: &Arc<Lazy>, name: &str) -> Result<Value> {
+        if let Some(value) = self.inputs.get(&Arc::as_ptr(lazy)) {
+            return Ok(value.clone());
+        }
+        let value = self.evaluate(lazy, name)?;
+        self.inputs.insert(Arc::as_ptr(lazy), value.clone());
+        Ok(value)
+    }
+}
+
+/// Runs the caller's closure, and holds it to what `lazy` promised.
+fn make(maker: &Maker, inputs: Vec<Value>, lazy: &Lazy, name: &str) -> Result<Value> {
+    let failure = |kind, source: BoxError| Error::Snapshot { tensor: name.into(), kind, source };
+    let inputs: Vec<Tensor> = inputs.into_iter().map(Tensor::from).collect();
+    let value = match catch_unwind(AssertUnwindSafe(|| maker(&inputs))) {
+        Ok(Ok(tensor)) => tensor.value(),
+        Ok(Err(error)) => {
+            return Err(match error.downcast::<Error>().map(|own| *own) {
+                Ok(aborted @ Error::Aborted(_)) => aborted,
+                Ok(Error::Snapshot { kind, source, .. }) => failure(kind, source),
+                Ok(own @ Error::Io { .. }) => failure(SnapshotFailure::Io, own.into()),
+                Ok(own) => failure(SnapshotFailure::Data, own.into()),
+                Err(other) if other.is::<std::io::Error>() => failure(SnapshotFailure::Io, other),
+                Err(other) => failure(SnapshotFailure::Data, other),
+            });
+        }
+        Err(panic) => {
+            let message = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+            return Err(failure(SnapshotFailure::Panic, message.unwrap_or("no message").into()));
+        }
+    };
+    let dtype = lazy.encoding.dtype()?;
+    if (value.dtype(), value.shape()) != (dtype, &lazy.shape) {
+        let (found, shape) = (value.dtype(), value.shape());
+        let broken = format!("it promised {dtype} of shape {:?}, and gave {found} of shape {shape:?}", lazy.shape);
+        return Err(failure(SnapshotFailure::Data, broken.into()));
+    }
+    Ok(value)
+}

@@ -1,0 +1,36 @@
+//! Between files and modules: snapshots, filters, remapping, adapters and the store itself.
+
+pub mod adapters;
+mod apply;
+mod archive;
+mod commit;
+mod container;
+mod filter;
+mod lazy;
+mod listing;
+mod location;
+mod materialize;
+mod module;
+mod options;
+mod remap;
+mod renumber;
+mod report;
+mod save;
+mod snapshot;
+mod state_dict;
+#[allow(clippy::module_inception)]
+mod store;
+mod verify;
+
+pub use filter::PathFilter;
+pub use module::{Module, Visitor};
+pub use remap::KeyRemapper;
+pub use report::{ApplyResult, Mismatch, MismatchKind};
+pub use save::Saved;
+pub use snapshot::TensorSnapshot;
+pub use state_dict::StateDict;
+pub use store::{BurnpackStore, Store};
+pub use verify::Verification;
+
+#[cfg(feature = "python")]
+pub(crate) use {apply::apply, apply::Rules, commit::Commit, commit::cast_slots, container::Container, module::Tree, save::collect, save::Contents};

@@ -1,0 +1,190 @@
+//! How a model shows its state, and the flat tree that the store works on.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::apply::{Rules, apply};
+use super::container::Container;
+use super::{ApplyResult, Saved, Store, TensorSnapshot};
+use crate::tensor::Role;
+use crate::{Buffer, Layout, Parameter, Result, Tensor};
+
+/// A model, or a part of one, whose state can be saved and loaded.
+///
+/// Slots are shared handles, so loading needs no `&mut`.
+///
+/// ```
+/// use fatwood::{BurnpackStore, DType, Module, Parameter, Tensor, Visitor};
+///
+/// struct Scale(Parameter);
+///
+/// impl Module for Scale {
+///     fn visit(&self, visitor: &mut Visitor) {
+///         visitor.parameter("factor", &self.0);
+///     }
+/// }
+///
+/// let mut store = BurnpackStore::in_memory();
+/// Scale(Parameter::new(&Tensor::ones(&[2], DType::F32)?)).save_into(&mut store)?;
+///
+/// let model = Scale(Parameter::new(&Tensor::zeros(&[2], DType::F32)?));
+/// assert_eq!(model.load_from(&store)?.applied, ["factor"]);
+/// assert_eq!(model.0.to_vec::<f32>()?, [1.0, 1.0]);
+/// # Ok::<(), fatwood::Error>(())
+/// ```
+pub trait Module {
+    /// Shows the visitor each parameter, buffer and child module, in order.
+    fn visit(&self, visitor: &mut Visitor);
+
+    /// What adapters take this module for, such as `"Linear"`. It promises PyTorch's names and shapes.
+    fn kind(&self) -> Option<&str> {
+        None
+    }
+
+    /// What container stacks call a module that states no kind.
+    fn name(&self) -> &str {
+        let path = std::any::type_name::<Self>().split('<').next().unwrap_or_default();
+        path.rsplit("::").next().unwrap_or_default()
+    }
+
+    /// A snapshot of each parameter and persistent buffer.
+    fn collect(&self) -> Vec<TensorSnapshot> {
+        Tree::of(self).snapshots()
+    }
+
+    /// Loads `snapshots`, all or nothing. Each slot needs one.
+    fn apply_snapshots(&self, snapshots: Vec<TensorSnapshot>) -> Result<ApplyResult> {
+        apply(&Tree::of(self), snapshots, &Rules::default())
+    }
+
+    /// Saves the state, with the store's options.
+    fn save_into(&self, store: &mut Store) -> Result<Saved> {
+        store.collect_from(self)
+    }
+
+    /// Loads the state, all or nothing, with the store's options.
+    fn load_from(&self, store: &Store) -> Result<ApplyResult> {
+        store.apply_to(self)
+    }
+}
+
+impl<M: Module> Module for Vec<M> {
+    fn visit(&self, visitor: &mut Visitor) {
+        for (index, module) in self.iter().enumerate() {
+            visitor.module(&index.to_string(), module);
+        }
+    }
+
+    fn kind(&self) -> Option<&str> {
+        Some("Vec")
+    }
+}
+
+/// Takes note of a module's members. See [`Module::visit`].
+pub struct Visitor {
+    tree: Tree,
+    node: usize,
+}
+
+impl Visitor {
+    /// Notes a parameter. One that is noted under several names is tied.
+    pub fn parameter(&mut self, name: &str, parameter: &Parameter) {
+        self.slot(name, parameter);
+    }
+
+    /// Notes a buffer, unless it is not persistent.
+    pub fn buffer(&mut self, name: &str, buffer: &Buffer) {
+        self.slot(name, buffer);
+    }
+
+    /// Notes a child module, and visits it.
+    pub fn module(&mut self, name: &str, module: &(impl Module + ?Sized)) {
+        let parent = self.node;
+        let outer = &self.tree.nodes[parent];
+        let containers = outer.containers.iter().cloned().chain([container(module)]).collect();
+        self.enter(Node { path: join(&outer.path, name), parent: Some(parent), containers, has_state: false }, module);
+        self.tree.nodes[parent].has_state |= self.tree.nodes[self.node].has_state;
+        self.node = parent;
+    }
+
+    fn enter(&mut self, node: Node, module: &(impl Module + ?Sized)) {
+        self.node = self.tree.nodes.len();
+        self.tree.by_path.insert(node.path.clone(), self.node);
+        self.tree.nodes.push(node);
+        module.visit(self);
+    }
+
+    pub(crate) fn slot(&mut self, name: &str, tensor: &Tensor) {
+        if tensor.role() != (Role::Buffer { persistent: false }) {
+            let node = &mut self.tree.nodes[self.node];
+            node.has_state = true;
+            self.tree.slots.push(Slot { path: join(&node.path, name), containers: node.containers.clone(), tensor: tensor.clone() });
+        }
+    }
+}
+
+fn container(module: &(impl Module + ?Sized)) -> Container {
+    module.kind().map_or_else(|| Container::named(module.name()), Container::of_kind)
+}
+
+/// Two paths as one. Either may be empty.
+pub(super) fn join(head: &str, tail: &str) -> String {
+    [head, if head.is_empty() || tail.is_empty() { "" } else { "." }, tail].concat()
+}
+
+/// Each way to cut `path` into a module's path and the rest, the longest module first.
+pub(super) fn cuts(path: &str) -> impl Iterator<Item = (&str, &str)> {
+    path.rmatch_indices('.').map(|(dot, _)| (&path[..dot], &path[dot + 1..])).chain([("", path)])
+}
+
+/// One module of a tree. A parent comes before its children.
+pub(crate) struct Node {
+    pub path: String,
+    pub parent: Option<usize>,
+    pub containers: Arc<[Container]>,
+    /// Whether any slot lies at or under it.
+    pub has_state: bool,
+}
+
+/// A parameter or a persistent buffer, under one of its names.
+pub(crate) struct Slot {
+    pub path: String,
+    pub containers: Arc<[Container]>,
+    pub tensor: Tensor,
+}
+
+#[derive(Default)]
+pub(crate) struct Tree {
+    pub nodes: Vec<Node>,
+    pub slots: Vec<Slot>,
+    by_path: HashMap<String, usize>,
+}
+
+impl Tree {
+    pub fn of(module: &(impl Module + ?Sized)) -> Self {
+        let mut visitor = Visitor { tree: Self::default(), node: 0 };
+        visitor.enter(Node { path: String::new(), parent: None, containers: [container(module)].into(), has_state: false }, module);
+        visitor.tree
+    }
+
+    /// The innermost module on `path`, and the rest of the path.
+    pub fn owner<'a>(&self, path: &'a str) -> (usize, &'a str) {
+        cuts(path).find_map(|(module, rest)| Some((*self.by_path.get(module)?, rest))).unwrap_or((0, path))
+    }
+
+    pub fn snapshots(&self) -> Vec<TensorSnapshot> {
+        let snapshot = |slot: &Slot| {
+            let mut snapshot = TensorSnapshot::from_tensor(&slot.path, &slot.tensor);
+            (snapshot.containers, snapshot.layout) = (Some(slot.containers.clone()), Some(Layout::PyTorch));
+            snapshot
+        };
+        self.slots.iter().map(snapshot).collect()
+    }
+}
+
+impl Slot {
+    pub fn container_path(&self) -> String {
+        self.containers.iter().map(Container::label).collect::<Vec<_>>().join(".")
+    }
+}

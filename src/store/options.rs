@@ -1,0 +1,154 @@
+//! A store's options, and the builder methods that set them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::adapters::Adapter;
+use super::archive::Policy;
+use super::{KeyRemapper, PathFilter, Store};
+use crate::{BoolStore, DType, LayoutMap, Scalar};
+
+#[derive(Clone)]
+pub(super) struct Options {
+    pub default_metadata: bool,
+    pub metadata: BTreeMap<String, String>,
+    pub scalars: BTreeMap<String, Scalar>,
+    pub allow_partial: bool,
+    pub validate: bool,
+    pub overwrite: bool,
+    pub durable: bool,
+    pub auto_extension: bool,
+    pub policy: Policy,
+    pub dtype: Option<DType>,
+    pub layout: LayoutMap,
+    pub bool_store: Option<BoolStore>,
+    pub filter: Option<PathFilter>,
+    pub remapper: Option<KeyRemapper>,
+    pub from_adapter: Option<Arc<dyn Adapter>>,
+    pub to_adapter: Option<Arc<dyn Adapter>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            default_metadata: true,
+            metadata: BTreeMap::new(),
+            scalars: BTreeMap::new(),
+            allow_partial: false,
+            validate: true,
+            overwrite: false,
+            durable: true,
+            auto_extension: true,
+            policy: Policy::default(),
+            dtype: None,
+            layout: LayoutMap::default(),
+            bool_store: None,
+            filter: None,
+            remapper: None,
+            from_adapter: None,
+            to_adapter: None,
+        }
+    }
+}
+
+impl Store {
+    fn set(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        change(&mut self.options);
+        self
+    }
+
+    /// The metadata that a save writes unless it is cleared: `format`, `producer` and `version`.
+    pub fn default_metadata() -> BTreeMap<String, String> {
+        let defaults = [("format", "burnpack"), ("producer", "fatwood"), ("version", env!("CARGO_PKG_VERSION"))];
+        defaults.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+    }
+
+    /// Saves this text beside the tensors.
+    pub fn metadata(self, key: &str, value: &str) -> Self {
+        self.set(|options| drop(options.metadata.insert(key.into(), value.into())))
+    }
+
+    /// Drops the default metadata, and any that was set so far.
+    pub fn clear_metadata(self) -> Self {
+        self.set(|options| (options.default_metadata, options.metadata) = (false, BTreeMap::new()))
+    }
+
+    /// Saves this number beside the tensors. Burn reads these from 0.22 on.
+    pub fn scalar(self, key: &str, value: impl Into<Scalar>) -> Self {
+        self.set(|options| options.scalars.extend([(key.into(), value.into())]))
+    }
+
+    /// Whether a load may leave slots that the file has no tensor for. Off by default.
+    pub fn allow_partial(self, allow: bool) -> Self {
+        self.set(|options| options.allow_partial = allow)
+    }
+
+    /// Whether a tensor that does not fit its slot fails the load, or is only listed in the result. On by default.
+    pub fn validate(self, validate: bool) -> Self {
+        self.set(|options| options.validate = validate)
+    }
+
+    /// Whether a save may replace a file. Off by default.
+    pub fn overwrite(self, overwrite: bool) -> Self {
+        self.set(|options| options.overwrite = overwrite)
+    }
+
+    /// Whether a save waits until the file is on the disk. On by default.
+    pub fn durable(self, durable: bool) -> Self {
+        self.set(|options| options.durable = durable)
+    }
+
+    /// Whether a path without an extension gets `.bpk`. On by default.
+    pub fn auto_extension(mut self, enable: bool) -> Self {
+        if enable != self.options.auto_extension {
+            self.forget_file();
+        }
+        self.set(|options| options.auto_extension = enable)
+    }
+
+    /// `true` loads without a copy or fails, and `false` reads into owned memory. By default, it copies only where it must.
+    pub fn zero_copy(self, zero_copy: bool) -> Self {
+        self.set(|options| options.policy.zero_copy = Some(zero_copy))
+    }
+
+    /// Whether to check all checksums or none. By default, those of the index and of tensors that are copied anyway.
+    pub fn verify(self, verify: bool) -> Self {
+        self.set(|options| options.policy.verify = Some(verify))
+    }
+
+    /// Casts floating-point tensors while loading.
+    pub fn dtype(self, dtype: DType) -> Self {
+        self.set(|options| options.dtype = Some(dtype))
+    }
+
+    /// The layout to save in; on a load, the one that the file has, whatever it records.
+    pub fn layout(self, layout: impl Into<LayoutMap>) -> Self {
+        self.set(|options| options.layout = layout.into())
+    }
+
+    /// How to save bool tensors. By default each keeps the spelling that it was loaded with.
+    pub fn bool_store(self, store: BoolStore) -> Self {
+        self.set(|options| options.bool_store = Some(store))
+    }
+
+    /// Loads and saves only what `filter` chooses.
+    pub fn filter(self, filter: PathFilter) -> Self {
+        self.set(|options| options.filter = Some(filter))
+    }
+
+    /// Renames the file's tensors as they are read.
+    pub fn remap(mut self, remapper: KeyRemapper) -> Self {
+        self.forget_names();
+        self.set(|options| options.remapper = Some(remapper))
+    }
+
+    /// Adapts tensors on their way from the file.
+    pub fn with_from_adapter(self, adapter: impl Adapter + 'static) -> Self {
+        self.set(|options| options.from_adapter = Some(Arc::new(adapter)))
+    }
+
+    /// Adapts tensors on their way to the file.
+    pub fn with_to_adapter(self, adapter: impl Adapter + 'static) -> Self {
+        self.set(|options| options.to_adapter = Some(Arc::new(adapter)))
+    }
+}

@@ -1,0 +1,132 @@
+//! What a load did, and what stood in its way.
+
+use std::fmt;
+
+use foldhash::HashSet;
+
+/// The names that a report lists in each group.
+const LISTED: usize = 8;
+/// The names that a search for a near one looks at.
+const SEARCHED: usize = 2000;
+const NEAR: f64 = 0.7;
+
+/// The outcome of loading tensors into a module. Printed, it is a short report with suggestions.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ApplyResult {
+    /// The slots that were loaded.
+    pub applied: Vec<String>,
+    /// The slots that the filter left out, or that the file's layout has no tensor for.
+    pub skipped: Vec<String>,
+    /// The slots that the file has no tensor for.
+    pub missing: Vec<String>,
+    /// The file's tensors that the module has no slot for.
+    pub unused: Vec<String>,
+    /// The tensors that do not fit their slots.
+    pub errors: Vec<Mismatch>,
+    /// If the load was refused, what was being loaded and the way out.
+    pub(crate) refusal: Option<(String, String)>,
+}
+
+/// A tensor that does not fit its slot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mismatch {
+    /// The slot's path.
+    pub path: String,
+    /// What differs.
+    pub kind: MismatchKind,
+    /// What was expected, and what was found.
+    pub message: String,
+}
+
+/// What keeps a tensor out of its slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MismatchKind {
+    /// Another shape.
+    Shape,
+    /// A dtype that is unknown, or that cannot become the slot's without loss of meaning.
+    DType,
+    /// Different values for slots that the module ties.
+    Tie,
+}
+
+impl ApplyResult {
+    /// Whether no tensor was at odds with its slot.
+    pub fn is_success(&self) -> bool {
+        self.errors.is_empty() && self.refusal.is_none()
+    }
+
+    /// The unused name that is most like `missing`.
+    fn nearest(&self, missing: &str) -> Option<&String> {
+        let comparable = self.unused.iter().filter(|name| name.len() <= 2 * missing.len()).take(SEARCHED);
+        let scored = comparable.map(|name| (strsim::normalized_levenshtein(name, missing), name));
+        scored.filter(|(score, _)| *score >= NEAR).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+    }
+
+    /// Advice for names that differ in one way throughout.
+    fn pattern(&self) -> Option<String> {
+        if let Some(prefix) = common_prefix(&self.unused, &self.missing) {
+            let pattern = regex::escape(prefix);
+            return Some(format!("the stored names start with {prefix:?}; remove that with remap={{r\"^{pattern}\": \"\"}}"));
+        }
+        if let Some(prefix) = common_prefix(&self.missing, &self.unused) {
+            return Some(format!("the module's names start with {prefix:?}; add that with remap={{\"^\": {prefix:?}}}"));
+        }
+        let missing: HashSet<&str> = self.missing.iter().map(String::as_str).collect();
+        let variant = self.unused.iter().take(SEARCHED).find_map(|name| {
+            let variant = name.split('.').find(|part| part.starts_with(char::is_uppercase))?;
+            missing.contains(name.replacen(&format!("{variant}."), "", 1).as_str()).then_some(variant)
+        })?;
+        Some(format!("{variant:?} looks like a variant of a Burn enum; drop it with remap=KeyRemapper().drop_variants({variant:?})"))
+    }
+}
+
+/// A prefix that turns most of `short` into names among `long`.
+fn common_prefix<'a>(long: &'a [String], short: &[String]) -> Option<&'a str> {
+    let names: HashSet<&str> = long.iter().map(String::as_str).collect();
+    let prefixes = short.iter().take(LISTED).flat_map(|name| long.iter().filter_map(move |other| other.strip_suffix(name.as_str())).take(LISTED));
+    prefixes.filter(|prefix| prefix.ends_with('.')).find(|prefix| {
+        2 * short.iter().filter(|name| names.contains(format!("{prefix}{name}").as_str())).count() > short.len().min(long.len())
+    })
+}
+
+fn list<T>(f: &mut fmt::Formatter<'_>, title: &str, items: &[T], line: impl Fn(&T) -> String) -> fmt::Result {
+    if !items.is_empty() {
+        write!(f, "\n{title}:")?;
+    }
+    for item in items.iter().take(LISTED) {
+        write!(f, "\n  {}", line(item))?;
+    }
+    if items.len() > LISTED {
+        write!(f, "\n  and {} more", items.len() - LISTED)?;
+    }
+    Ok(())
+}
+
+impl fmt::Display for ApplyResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { applied, skipped, missing, unused, errors, refusal } = self;
+        match refusal {
+            Some((subject, _)) => write!(f, "{subject} does not fit the module, which is unchanged: ")?,
+            None => write!(f, "{} applied, {} skipped, ", applied.len(), skipped.len())?,
+        }
+        write!(f, "{} missing, {} unused, {} errors", missing.len(), unused.len(), errors.len())?;
+        let pattern = self.pattern();
+        list(f, "errors", errors, Mismatch::to_string)?;
+        list(f, "missing", missing, |name| match self.nearest(name).filter(|_| pattern.is_none()) {
+            Some(near) => format!("{} (did you mean {near:?}?)", name.escape_debug()),
+            None => name.escape_debug().to_string(),
+        })?;
+        list(f, "unused", unused, |name| name.escape_debug().to_string())?;
+        let way_out = refusal.as_ref().map(|(_, way_out)| way_out).filter(|way_out| !way_out.is_empty());
+        pattern.as_ref().or(way_out).map_or(Ok(()), |hint| write!(f, "\nhint: {hint}"))
+    }
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path.escape_debug(), self.message)
+    }
+}

@@ -1,0 +1,63 @@
+//! All the tensors of a file, with what the file says beside them.
+
+use std::collections::BTreeMap;
+
+use super::TensorSnapshot;
+use super::materialize::materialize;
+use super::save::Contents;
+use crate::formats::Labels;
+use crate::tensor::Role;
+use crate::{LayoutMap, Result, Scalar, Tensor};
+
+/// Named tensors as a file stores them. Saving it writes all of this back, with parameter ids and ties.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StateDict {
+    /// The tensors, in the order of the file. Tied names have the same tensor.
+    pub tensors: Vec<(String, Tensor)>,
+    /// Text saved beside the tensors.
+    pub metadata: BTreeMap<String, String>,
+    /// Numbers saved beside the tensors.
+    pub scalars: BTreeMap<String, Scalar>,
+    /// Whose names and shapes the tensors follow.
+    pub layout: LayoutMap,
+}
+
+impl StateDict {
+    /// The tensor called `name`.
+    pub fn get(&self, name: &str) -> Option<&Tensor> {
+        self.tensors.iter().find(|(own, _)| own == name).map(|(_, tensor)| tensor)
+    }
+
+    /// Makes the data of `snapshots`, once for each group that `leaders` ties.
+    pub(super) fn load(snapshots: &[TensorSnapshot], leaders: &[usize], labels: Labels) -> Result<Self> {
+        let distinct: Vec<_> = snapshots.iter().enumerate().filter(|(at, _)| leaders[*at] == *at).map(|(_, snapshot)| snapshot).collect();
+        let mut values = materialize(&distinct, false)?.into_iter();
+        let mut tensors: Vec<(String, Tensor)> = Vec::with_capacity(snapshots.len());
+        for (snapshot, &leader) in snapshots.iter().zip(leaders) {
+            let wrap = |value| Tensor::assemble(value, Role::Plain, snapshot.id, false);
+            let tensor = match tensors.get(leader) {
+                Some((_, tied)) if tied.id() == snapshot.id => Some(tied.clone()),
+                Some((_, tied)) => Some(wrap(tied.value())),
+                None => values.next().map(wrap),
+            };
+            tensors.extend(tensor.map(|tensor| (snapshot.full_path().into(), tensor)));
+        }
+        Ok(Self { tensors, metadata: labels.metadata, scalars: labels.scalars, layout: labels.layout })
+    }
+
+    pub(super) fn contents(&self) -> Contents {
+        let snapshots = self.tensors.iter().map(|(name, tensor)| TensorSnapshot::from_tensor(name, tensor)).collect();
+        Contents::labelled(snapshots, Labels { metadata: self.metadata.clone(), scalars: self.scalars.clone(), layout: self.layout.clone() })
+    }
+}
+
+impl Contents {
+    /// Snapshots with labels, whose layout counts for each snapshot that does not know its own.
+    pub fn labelled(mut snapshots: Vec<TensorSnapshot>, labels: Labels) -> Self {
+        for snapshot in &mut snapshots {
+            snapshot.layout = snapshot.layout.or_else(|| labels.layout.get(snapshot.full_path()));
+        }
+        Self { snapshots, tree: None, labels }
+    }
+}

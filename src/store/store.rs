@@ -1,0 +1,281 @@
+//! The store: one place that tensors are loaded from and saved to.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use super::adapters::{AdaptContext, adapt_for_load};
+use super::apply::{Rules, apply};
+use super::archive::Archive;
+use super::filter::select;
+use super::lazy::leaders;
+use super::listing::Listing;
+use super::location::{Location, with_default_extension};
+use super::module::Tree;
+use super::options::Options;
+use super::save::{Contents, Writer, collect, layout_of};
+use super::{ApplyResult, Module, Saved, StateDict, TensorSnapshot, Verification};
+use crate::error::{Result, bail};
+use crate::formats::{self, Labels};
+use crate::io::{AtomicFile, MemorySink, Source};
+use crate::parallel::lock;
+use crate::tensor::Storage;
+use crate::{DType, LayoutMap, Scalar};
+
+/// A [`Store`], by the name that Burn's users know.
+pub type BurnpackStore = Store;
+
+/// A file or some bytes, with the options for loading from it and saving to it.
+///
+/// It opens on first use, and reads its index again after it saves. Tensors outlive it.
+///
+/// ```
+/// use fatwood::{BurnpackStore, DType, Tensor, TensorSnapshot};
+///
+/// let mut store = BurnpackStore::in_memory().metadata("epoch", "3");
+/// store.save_snapshots(vec![TensorSnapshot::from_tensor("bias", &Tensor::ones(&[4], DType::F32)?)])?;
+///
+/// let state = BurnpackStore::from_bytes(store.get_bytes()?.to_vec()).load()?;
+/// assert_eq!(state.metadata["epoch"], "3");
+/// assert_eq!(state.get("bias").unwrap().shape(), [4]);
+/// # Ok::<(), fatwood::Error>(())
+/// ```
+pub struct Store {
+    location: Location,
+    pub(super) options: Options,
+    opened: Mutex<Opened>,
+}
+
+#[derive(Clone, Default)]
+struct Opened {
+    archive: Option<Arc<Archive>>,
+    listing: Option<Arc<Listing>>,
+}
+
+impl Clone for Store {
+    fn clone(&self) -> Self {
+        Self { location: self.location.clone(), options: self.options.clone(), opened: Mutex::new(lock(&self.opened).clone()) }
+    }
+}
+
+fn in_memory(bytes: Storage) -> Location {
+    Location::Memory(Some(Arc::new(Source::in_memory("<bytes>".into(), bytes))))
+}
+
+impl Store {
+    fn at(location: Location) -> Self {
+        Self { location, options: Options::default(), opened: Mutex::default() }
+    }
+
+    /// A store for the file at `path`, which need not exist yet.
+    pub fn from_file(path: impl AsRef<Path>) -> Self {
+        Self::at(Location::File(path.as_ref().into()))
+    }
+
+    /// A store that reads the file called `member` in a zip archive. A stored member is mapped in place.
+    pub fn from_zip(archive: impl AsRef<Path>, member: &str) -> Self {
+        Self::at(Location::Zip(archive.as_ref().into(), member.into()))
+    }
+
+    /// A store over `bytes`, which its tensors borrow and keep alive.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        Self::from_storage(Storage::from_owner(bytes))
+    }
+
+    /// A store over bytes in the program itself. [`include_weights!`](crate::include_weights) aligns them.
+    pub fn from_static(bytes: &'static [u8]) -> Self {
+        Self::from_storage(Storage::from_static(bytes))
+    }
+
+    pub(crate) fn from_storage(bytes: Storage) -> Self {
+        Self::at(in_memory(bytes))
+    }
+
+    /// An empty store to save into; [`Store::get_bytes`] then gives the file.
+    pub fn in_memory() -> Self {
+        Self::at(Location::Memory(None))
+    }
+
+    pub(super) fn forget_file(&mut self) {
+        self.opened = Mutex::default();
+    }
+
+    pub(super) fn forget_names(&mut self) {
+        lock(&self.opened).listing = None;
+    }
+
+    fn open(&self, verify: bool) -> Result<Arc<Listing>> {
+        let known = lock(&self.opened).clone();
+        let archive = match known.archive {
+            Some(archive) if verify && !archive.verified => Arc::new(Archive::open(archive.source.clone(), true)?),
+            Some(archive) => match known.listing {
+                Some(listing) => return Ok(listing),
+                None => archive,
+            },
+            None => Arc::new(Archive::open(self.location.open(self.options.auto_extension)?, verify)?),
+        };
+        let listing = Arc::new(Listing::new(archive.clone(), self.options.remapper.as_ref(), None)?);
+        *lock(&self.opened) = Opened { archive: Some(archive), listing: Some(listing.clone()) };
+        Ok(listing)
+    }
+
+    fn listing(&self) -> Result<Arc<Listing>> {
+        self.open(self.options.policy.verify != Some(false))
+    }
+
+    /// The number of tensors.
+    pub fn count(&self) -> Result<usize> {
+        Ok(self.listing()?.names().len())
+    }
+
+    /// The names of the tensors, remapped and not filtered, in the order of the file.
+    pub fn keys(&self) -> Result<Vec<String>> {
+        Ok(self.listing()?.names().map(String::from).collect())
+    }
+
+    /// The snapshot of the tensor called `name`.
+    pub fn get_snapshot(&self, name: &str) -> Result<Option<TensorSnapshot>> {
+        let listing = self.listing()?;
+        let snapshot = listing.find(name).map(|position| listing.snapshot(position, self.options.policy, &self.options.layout));
+        snapshot.map(|snapshot| snapshot.cast_float(self.float_dtype()?)).transpose()
+    }
+
+    /// A snapshot for each of [`Store::keys`].
+    pub fn get_all_snapshots(&self) -> Result<Vec<TensorSnapshot>> {
+        let dtype = self.float_dtype()?;
+        self.listing()?.snapshots(self.options.policy, &self.options.layout).into_iter().map(|snapshot| snapshot.cast_float(dtype)).collect()
+    }
+
+    /// The text that the file holds beside its tensors.
+    pub fn get_metadata(&self) -> Result<BTreeMap<String, String>> {
+        Ok(self.listing()?.archive.index.labels.metadata.clone())
+    }
+
+    /// The numbers that the file holds beside its tensors.
+    pub fn get_scalars(&self) -> Result<BTreeMap<String, Scalar>> {
+        Ok(self.listing()?.archive.index.labels.scalars.clone())
+    }
+
+    /// The layout that the file records; Burn's if it has no record.
+    pub fn get_layout(&self) -> Result<LayoutMap> {
+        Ok(self.listing()?.archive.index.labels.layout.clone())
+    }
+
+    /// The file that a store in memory holds.
+    pub fn get_bytes(&self) -> Result<&[u8]> {
+        match &self.location {
+            Location::Memory(Some(source)) => Ok(source.memory().map_or(&[], Storage::bytes)),
+            Location::Memory(None) => bail!(Value, "the store is empty; save into it first"),
+            _ => bail!(Value, "only a store in memory has bytes to give; this one has a file"),
+        }
+    }
+
+    fn float_dtype(&self) -> Result<Option<DType>> {
+        match self.options.dtype {
+            Some(dtype) if !dtype.is_float() => bail!(Type, "dtype= casts floating-point tensors, so it cannot be {dtype}"),
+            dtype => Ok(dtype),
+        }
+    }
+
+    /// The tensors that the filter chooses, adapted and cast, with the file's labels.
+    pub(crate) fn contents(&self) -> Result<Contents> {
+        let (listing, options) = (self.listing()?, &self.options);
+        options.layout.check_paths(listing.names())?;
+        let mut labels = listing.archive.index.labels.clone();
+        let mut whole = options.layout.whole.or(labels.layout.whole).unwrap_or_default();
+        let mut snapshots = select(listing.snapshots(options.policy, &options.layout), options.filter.as_ref())?;
+        if let Some(adapter) = options.from_adapter.as_deref() {
+            let stated = LayoutMap::default();
+            let mut context = AdaptContext::loading(None, &stated, Some(whole), &snapshots);
+            snapshots = adapt_for_load(snapshots, Some(adapter), &mut context)?;
+            whole = adapter.layout().unwrap_or(whole);
+        }
+        if let Some(dtype) = self.float_dtype()? {
+            snapshots = snapshots.into_iter().map(|snapshot| snapshot.cast_float(Some(dtype))).collect::<Result<_>>()?;
+        }
+        labels.layout = layout_of(&snapshots, whole);
+        Ok(Contents { snapshots, tree: None, labels })
+    }
+
+    /// Loads the tensors that the filter chooses, in the layout that they are stored in.
+    pub fn load(&self) -> Result<StateDict> {
+        let Contents { snapshots, labels, .. } = self.contents()?;
+        let may_tie = self.options.from_adapter.is_some() || self.listing()?.archive.index.has_ties();
+        let leaders = if may_tie { leaders(snapshots.iter().map(TensorSnapshot::lazy)) } else { (0..snapshots.len()).collect() };
+        StateDict::load(&snapshots, &leaders, labels)
+    }
+
+    /// Checks every checksum, whatever the options say.
+    pub fn verify_all(&self) -> Result<Verification> {
+        self.open(true)?.archive.verify()
+    }
+
+    /// Loads into `module`, all or nothing.
+    pub fn apply_to(&self, module: &(impl Module + ?Sized)) -> Result<ApplyResult> {
+        let (tree, options) = (Tree::of(module), &self.options);
+        let mut listing = self.listing()?;
+        if let Some(remapper) = options.remapper.as_ref().filter(|remapper| remapper.needs_target()) {
+            listing = Arc::new(Listing::new(listing.archive.clone(), Some(remapper), Some(&tree))?);
+        }
+        let rules = Rules {
+            subject: Some(listing.archive.source.name().to_string()),
+            filter: options.filter.clone(),
+            adapter: options.from_adapter.clone(),
+            layout: options.layout.clone(),
+            recorded: listing.archive.index.labels.layout.whole,
+            dtype: self.float_dtype()?,
+            allow_missing: options.allow_partial,
+            allow_mismatches: !options.validate,
+            ..Rules::default()
+        };
+        apply(&tree, listing.snapshots(options.policy, &LayoutMap::default()), &rules)
+    }
+
+    /// Saves the state of `module`, all or nothing.
+    pub fn collect_from(&mut self, module: &(impl Module + ?Sized)) -> Result<Saved> {
+        self.write(Contents::of_module(Tree::of(module)))
+    }
+
+    /// Saves `state` with its metadata, scalars and layout, all or nothing.
+    pub fn save(&mut self, state: &StateDict) -> Result<Saved> {
+        self.write(state.contents())
+    }
+
+    /// Saves `snapshots`, all or nothing. Their data is made a few at a time, so it need not all fit in memory.
+    pub fn save_snapshots(&mut self, snapshots: Vec<TensorSnapshot>) -> Result<Saved> {
+        self.write(Contents { snapshots, ..Contents::default() })
+    }
+
+    pub(crate) fn write(&mut self, contents: Contents) -> Result<Saved> {
+        let options = &self.options;
+        let (snapshots, carried) = collect(contents, options.filter.as_ref(), options.to_adapter.as_deref(), &options.layout)?;
+        let mut labels = Labels { metadata: BTreeMap::new(), ..carried };
+        if options.default_metadata {
+            labels.metadata.extend(Self::default_metadata().into_iter().chain(carried.metadata));
+        }
+        labels.metadata.extend(options.metadata.clone());
+        labels.scalars.extend(options.scalars.clone());
+
+        let writer = Writer::new(&snapshots, &labels, options.bool_store)?;
+        let mut saved = Saved { path: None, warnings: writer.plan.burn_warnings() };
+        match &self.location {
+            Location::File(path) => {
+                let path = with_default_extension(path).filter(|_| options.auto_extension).unwrap_or_else(|| path.clone());
+                formats::check_extension(&path)?;
+                let file = AtomicFile::create(&path, writer.plan.file_len(), options.overwrite, options.durable)?;
+                writer.write(&file)?;
+                file.commit()?;
+                self.location = Location::File(path.clone());
+                saved.path = Some(path);
+            }
+            Location::Memory(_) => {
+                let memory = MemorySink::new(writer.plan.file_len())?;
+                writer.write(&memory)?;
+                self.location = in_memory(memory.finish());
+            }
+            Location::Zip(archive, _) => bail!(Value, "{}: a zip archive cannot be saved into", archive.display()),
+        }
+        self.forget_file();
+        Ok(saved)
+    }
+}
