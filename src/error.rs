@@ -23,9 +23,6 @@ pub enum Error {
     /// An index or a dimension is out of range.
     #[error("{0}")]
     Index(String),
-    /// A store has no tensor of that name.
-    #[error("{0}")]
-    Key(String),
     /// The bytes are not a file that can be read.
     #[error("{0}")]
     Format(String),

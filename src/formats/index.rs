@@ -95,11 +95,15 @@ impl Index {
     /// Works out the order of the data, and refuses tensors that share only some of their bytes.
     pub(super) fn sort_by_offset(&mut self) -> Result<()> {
         let rank = |position, entry: &Entry| u8::from(entry.len() > 0) * 2 + u8::from(entry.leader != position);
-        let mut keys: Vec<_> = (0..).zip(&self.entries).map(|(position, entry)| (entry.bytes.start, rank(position, entry), position)).collect();
+        let mut keys: Vec<_> = (0..)
+            .zip(&self.entries)
+            .map(|(position, entry)| (entry.bytes.start, rank(position, entry), position))
+            .collect();
         keys.sort_by_key(|&(start, rank, _)| (start, rank));
         self.order = keys.into_iter().map(|(.., position)| position).collect();
 
-        let mut filled = self.order.iter().map(|&position| self.entry(position)).filter(|entry| entry.len() > 0).peekable();
+        let mut filled =
+            self.order.iter().map(|&position| self.entry(position)).filter(|entry| entry.len() > 0).peekable();
         while let (Some(entry), Some(next)) = (filled.next(), filled.peek()) {
             if next.bytes.start < entry.bytes.end && next.bytes != entry.bytes {
                 bail!(Format, "the data of tensors {:?} and {:?} overlap", self.name(entry), self.name(next));

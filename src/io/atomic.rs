@@ -41,7 +41,9 @@ impl AtomicFile {
         match &old {
             Some(old) if old.is_dir() => return Err(failed(file::system_error(io::ErrorKind::IsADirectory))),
             Some(_) if !overwrite => return Err(exists(path)),
-            Some(old) if !old.is_file() => bail!(Value, "{}: this is a pipe or a device, which a save cannot replace", path.display()),
+            Some(old) if !old.is_file() => {
+                bail!(Value, "{}: this is a pipe or a device, which a save cannot replace", path.display())
+            }
             _ => {}
         }
         let (file, name) = create_temporary(folder(&target)).map_err(failed)?;

@@ -99,7 +99,8 @@ fn read_batch(source: &Source, mut batch: &mut [Piece<'_>], scratch: &mut Scratc
     while let Some(first) = batch.first() {
         let start = first.start;
         let end = |piece: &Piece<'_>| (piece.start - start) as usize + piece.len;
-        let is_neighbour = |piece: &&Piece<'_>| piece.len < SMALL && end(piece) <= CHUNK && !matches!(piece.output, Output::Viewed(_));
+        let is_neighbour =
+            |piece: &&Piece<'_>| piece.len < SMALL && end(piece) <= CHUNK && !matches!(piece.output, Output::Viewed(_));
         let count = if source.memory().is_some() { 0 } else { batch.iter().take_while(is_neighbour).count() };
         let (group, rest) = batch.split_at_mut(count.max(1));
         batch = rest;
@@ -107,7 +108,11 @@ fn read_batch(source: &Source, mut batch: &mut [Piece<'_>], scratch: &mut Scratc
             let bytes = scratch.neighbours.scratch(CHUNK)?;
             source.read_at(&mut bytes[..group.iter().map(end).max().unwrap_or(0)], start)?;
             for piece in group {
-                piece.finish(source, Some(&bytes[(piece.start - start) as usize..][..piece.len]), &mut scratch.piece)?;
+                piece.finish(
+                    source,
+                    Some(&bytes[(piece.start - start) as usize..][..piece.len]),
+                    &mut scratch.piece,
+                )?;
             }
         } else {
             let piece = &mut group[0];
@@ -154,7 +159,10 @@ impl Piece<'_> {
             bail!(
                 Checksum,
                 "{}: tensor {:?} is damaged: bytes {} to {} of the file do not match their checksum; get the file again",
-                source.name(), self.name, self.start, self.start + self.len as u64
+                source.name(),
+                self.name,
+                self.start,
+                self.start + self.len as u64
             );
         }
         Ok(())

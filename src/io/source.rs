@@ -60,7 +60,11 @@ impl Source {
         let metadata = file.metadata().map_err(failed)?;
         if metadata.is_dir() {
             let source = file::system_error(io::ErrorKind::IsADirectory);
-            return Err(Error::Io { path: path.into(), source, hint: Some("it is a folder, so name a file inside it") });
+            return Err(Error::Io {
+                path: path.into(),
+                source,
+                hint: Some("it is a folder, so name a file inside it"),
+            });
         }
         if metadata.is_file() {
             return Self::in_file(path.into(), file, 0..metadata.len());
@@ -76,7 +80,8 @@ impl Source {
 
     pub(super) fn in_file(name: PathBuf, file: File, range: Range<u64>) -> Result<Self> {
         let stamp = stamp(&file.metadata().map_err(|error| Error::io(&name, error))?);
-        let open = OpenFile { remote: file::is_remote(&file), file, start: range.start, stamp, mapping: Mutex::default() };
+        let open =
+            OpenFile { remote: file::is_remote(&file), file, start: range.start, stamp, mapping: Mutex::default() };
         Ok(Self { name, len: range.end - range.start, backing: Backing::File(open) })
     }
 

@@ -1,0 +1,77 @@
+//! The `fatwood._native` extension. It converts arguments, results and errors, and holds no logic.
+
+mod adapter;
+mod buffer_protocol;
+mod contents;
+mod copying;
+mod device;
+mod dlpack;
+mod dtype;
+mod errors;
+mod factory;
+mod filter;
+mod labels;
+mod module;
+mod nested;
+mod numpy;
+mod remap;
+mod report;
+mod slots;
+mod snapshot;
+mod store;
+mod subscript;
+mod tensor;
+
+use pyo3::marker::Ungil;
+use pyo3::prelude::*;
+
+/// Work on fewer bytes than this is over before another thread could make use of the GIL.
+const WORTH_DETACHING: usize = 64 << 10;
+
+/// Runs `work`, which touches about `bytes`, without the GIL if it is long.
+fn detach_if_long<T: Ungil>(py: Python<'_>, bytes: usize, work: impl FnOnce() -> T + Ungil) -> T {
+    if bytes < WORTH_DETACHING { work() } else { py.detach(work) }
+}
+
+/// The name of an object's class, for errors.
+fn type_name(object: &Bound<'_, PyAny>) -> String {
+    object.get_type().fully_qualified_name().map_or_else(|_| "an unknown type".into(), |name| name.to_string())
+}
+
+#[pymodule(gil_used = true)]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use super::{
+        adapter::PyAdapter,
+        contents::PyContents,
+        copying::_unpickle,
+        device::PyDevice,
+        dlpack::from_dlpack,
+        dtype::PyDType,
+        factory::{arange, full, ones, tensor, zeros},
+        filter::PyPathFilter,
+        module::{apply, cast_slots, collect},
+        numpy::from_numpy,
+        remap::PyKeyRemapper,
+        report::{PyApplyResult, PyMismatch, PyVerification},
+        slots::{PyBuffer, PyParameter},
+        snapshot::PySnapshot,
+        store::PyStore,
+        tensor::PyTensor,
+    };
+
+    #[pymodule_export]
+    const DEBUG_BUILD: bool = cfg!(debug_assertions);
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::parallel::INTERRUPT
+            .get_or_init(|| || Ok(Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))?));
+        Ok(())
+    }
+}

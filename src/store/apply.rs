@@ -47,7 +47,8 @@ pub(crate) fn apply(tree: &Tree, snapshots: Vec<TensorSnapshot>, rules: &Rules) 
     for mut target in match_names(tree, snapshots, rules.filter.as_ref(), &mut result)? {
         if target.sources.is_empty() {
             for slot in target.slots {
-                if context.is_excused(&slot.path) { &mut result.skipped } else { &mut result.missing }.push(slot.path.clone());
+                if context.is_excused(&slot.path) { &mut result.skipped } else { &mut result.missing }
+                    .push(slot.path.clone());
             }
             continue;
         }
@@ -71,7 +72,12 @@ pub(crate) fn apply(tree: &Tree, snapshots: Vec<TensorSnapshot>, rules: &Rules) 
         }
         result.applied.extend(slots.iter().map(|slot| slot.path.clone()));
         let (value, source) = (values.swap_remove(0), &sources[0]);
-        assignments.push(Assignment { slot: &slots[0].tensor, value, id: source.id, is_private: source.lazy().is_private() });
+        assignments.push(Assignment {
+            slot: &slots[0].tensor,
+            value,
+            id: source.id,
+            is_private: source.lazy().is_private(),
+        });
     }
     refuse_if_needed(&mut result, rules)?;
     commit(assignments, rules.commit)?;
@@ -79,7 +85,12 @@ pub(crate) fn apply(tree: &Tree, snapshots: Vec<TensorSnapshot>, rules: &Rules) 
 }
 
 /// Groups the chosen slots by tensor, and notes the skipped and unused names.
-fn match_names<'a>(tree: &'a Tree, snapshots: Vec<TensorSnapshot>, filter: Option<&PathFilter>, result: &mut ApplyResult) -> Result<Vec<Target<'a>>> {
+fn match_names<'a>(
+    tree: &'a Tree,
+    snapshots: Vec<TensorSnapshot>,
+    filter: Option<&PathFilter>,
+    result: &mut ApplyResult,
+) -> Result<Vec<Target<'a>>> {
     let mut positions = HashMap::default();
     for (position, snapshot) in snapshots.iter().enumerate() {
         if positions.insert(snapshot.full_path(), position).is_some() {
@@ -92,7 +103,9 @@ fn match_names<'a>(tree: &'a Tree, snapshots: Vec<TensorSnapshot>, filter: Optio
     for slot in &tree.slots {
         let position = positions.get(slot.path.as_str()).copied();
         position.inspect(|&position| used[position] = true);
-        if filter.map_or(Ok(false), |filter| filter.matches(&slot.path, &slot.container_path()).map(|chosen| !chosen))? {
+        if filter
+            .map_or(Ok(false), |filter| filter.matches(&slot.path, &slot.container_path()).map(|chosen| !chosen))?
+        {
             result.skipped.push(slot.path.clone());
             continue;
         }
@@ -106,7 +119,8 @@ fn match_names<'a>(tree: &'a Tree, snapshots: Vec<TensorSnapshot>, filter: Optio
         let source = position.map(|position| &snapshots[position]).filter(is_new).cloned();
         sources.extend(source);
     }
-    result.unused = snapshots.iter().zip(used).filter(|(_, used)| !used).map(|(snapshot, _)| snapshot.full_path().into()).collect();
+    result.unused =
+        snapshots.iter().zip(used).filter(|(_, used)| !used).map(|(snapshot, _)| snapshot.full_path().into()).collect();
     Ok(targets)
 }
 
@@ -124,7 +138,10 @@ impl Target<'_> {
                 Err(unknown) => return mismatch(MismatchKind::DType, unknown.to_string()),
             };
             let is_real = |dtype: DType| dtype.is_float() || dtype == DType::Quantized;
-            let widens = own.integer_range().zip(found.integer_range()).is_some_and(|(own, found)| own.0 <= found.0 && found.1 <= own.1);
+            let widens = own
+                .integer_range()
+                .zip(found.integer_range())
+                .is_some_and(|(own, found)| own.0 <= found.0 && found.1 <= own.1);
             *source = if is_real(own) && is_real(found) {
                 source.clone().cast_float(rules.dtype)?
             } else if own == found || widens {
@@ -148,7 +165,11 @@ fn describe_shapes(expected: &[usize], found: &[usize]) -> String {
 /// The position of a value that differs from the first.
 fn first_difference(values: &[Value]) -> Result<Option<usize>> {
     for (position, other) in values.iter().enumerate().skip(1) {
-        let dtype = if other.dtype() == values[0].dtype() && other.dtype() != DType::Quantized { other.dtype() } else { DType::F64 };
+        let dtype = if other.dtype() == values[0].dtype() && other.dtype() != DType::Quantized {
+            other.dtype()
+        } else {
+            DType::F64
+        };
         if values[0].clone().cast(dtype)?.to_bytes()? != other.clone().cast(dtype)?.to_bytes()? {
             return Ok(Some(position));
         }

@@ -52,7 +52,12 @@ impl Archive {
         self.source.check_unchanged()?;
         let entry = |request: &Request| self.index.entry(request.entry);
         let mut viewed = requests.iter().map(|request| self.should_view(request)).collect::<Result<Vec<_>>>()?;
-        let ranges: Vec<_> = requests.iter().zip(&viewed).filter(|(_, viewed)| **viewed).map(|(request, _)| entry(request).bytes.clone()).collect();
+        let ranges: Vec<_> = requests
+            .iter()
+            .zip(&viewed)
+            .filter(|(_, viewed)| **viewed)
+            .map(|(request, _)| entry(request).bytes.clone())
+            .collect();
         let views = match self.source.views(ranges.into_iter()) {
             Err(_) if requests.iter().all(|request| request.policy.zero_copy.is_none()) => {
                 viewed.fill(false);
@@ -60,10 +65,11 @@ impl Archive {
             }
             views => views?,
         };
-        let read_lens = requests.iter().zip(&viewed).filter(|(_, viewed)| !**viewed).map(|(request, _)| match entry(request) {
-            entry if request.dtype == DType::Quantized => Ok(entry.len()),
-            entry => byte_len(self.index.shape(entry), request.dtype.size()),
-        });
+        let read_lens =
+            requests.iter().zip(&viewed).filter(|(_, viewed)| !**viewed).map(|(request, _)| match entry(request) {
+                entry if request.dtype == DType::Quantized => Ok(entry.len()),
+                entry => byte_len(self.index.shape(entry), request.dtype.size()),
+            });
         let mut allocations = Allocation::many(&read_lens.collect::<Result<Vec<_>>>()?)?;
 
         let (mut next_view, mut next_allocation) = (views.iter(), allocations.iter_mut());

@@ -54,11 +54,18 @@ pub(super) fn commit(mut assignments: Vec<Assignment<'_>>, how: Commit) -> Resul
 fn copy_into(assignments: Vec<Assignment<'_>>) -> Result<()> {
     let olds: Vec<Value> = assignments.iter().map(|assignment| assignment.slot.value()).collect();
     let shared = overlapping(olds.iter().map(Value::writable_addresses));
-    let mut written: Vec<_> = olds.iter().zip(&shared).filter(|(old, shared)| !**shared && old.nbytes() > 0).map(|(old, _)| old.writable_addresses()).collect();
+    let mut written: Vec<_> = olds
+        .iter()
+        .zip(&shared)
+        .filter(|(old, shared)| !**shared && old.nbytes() > 0)
+        .map(|(old, _)| old.writable_addresses())
+        .collect();
     written.sort_by_key(|range| range.start);
     let is_written = |array: &Array| {
         let range = array.addresses();
-        written.get(written.partition_point(|other| other.end <= range.start)).is_some_and(|other| other.start < range.end)
+        written
+            .get(written.partition_point(|other| other.end <= range.start))
+            .is_some_and(|other| other.start < range.end)
     };
 
     let (mut copies, mut replacements) = (Vec::new(), Vec::new());
@@ -67,13 +74,17 @@ fn copy_into(assignments: Vec<Assignment<'_>>) -> Result<()> {
             (Value::Dense(target), value) if target.is_assignable() && !shared => {
                 let source = match value {
                     // A state dict may alias the module's own tensors under other names.
-                    Value::Dense(source) if is_written(&source) && !source.is_same_view(&target) => source.copy_as(target.dtype())?,
+                    Value::Dense(source) if is_written(&source) && !source.is_same_view(&target) => {
+                        source.copy_as(target.dtype())?
+                    }
                     Value::Dense(source) => source,
                     quantized => quantized.cast(target.dtype())?,
                 };
                 copies.push((target, source));
             }
-            (Value::Dense(old), Value::Dense(source)) => replacements.push((slot, Value::Dense(source.copy_as(old.dtype())?))),
+            (Value::Dense(old), Value::Dense(source)) => {
+                replacements.push((slot, Value::Dense(source.copy_as(old.dtype())?)))
+            }
             (Value::Dense(old), quantized) => replacements.push((slot, Value::Dense(quantized.cast(old.dtype())?))),
             (Value::Quantized(_), value) => replacements.push((slot, value.copy()?)),
         }

@@ -59,7 +59,10 @@ impl PathFilter {
         self.with_fallible_predicate(move |path, containers| Ok(predicate(path, containers)))
     }
 
-    pub(crate) fn with_fallible_predicate(mut self, predicate: impl Fn(&str, &str) -> Result<bool> + Send + Sync + 'static) -> Self {
+    pub(crate) fn with_fallible_predicate(
+        mut self,
+        predicate: impl Fn(&str, &str) -> Result<bool> + Send + Sync + 'static,
+    ) -> Self {
         self.predicates.push(Arc::new(predicate));
         self
     }
@@ -87,7 +90,10 @@ impl PathFilter {
 pub(super) fn select(snapshots: Vec<TensorSnapshot>, filter: Option<&PathFilter>) -> Result<Vec<TensorSnapshot>> {
     let Some(filter) = filter else { return Ok(snapshots) };
     let chosen = |snapshot: TensorSnapshot| {
-        filter.matches(snapshot.full_path(), &snapshot.container_path()).map(|chosen| chosen.then_some(snapshot)).transpose()
+        filter
+            .matches(snapshot.full_path(), &snapshot.container_path())
+            .map(|chosen| chosen.then_some(snapshot))
+            .transpose()
     };
     snapshots.into_iter().filter_map(chosen).collect()
 }

@@ -49,7 +49,11 @@ impl Lazy {
             Value::Quantized(quantized) => Encoding::Quantized(quantized.format().clone()),
         };
         let witness = (value.nbytes() == 0).then(|| tensor.clone());
-        Arc::new(Self { encoding, shape: Shape::from_slice(value.shape()), origin: Origin::Held(Box::new(value), witness) })
+        Arc::new(Self {
+            encoding,
+            shape: Shape::from_slice(value.shape()),
+            origin: Origin::Held(Box::new(value), witness),
+        })
     }
 
     pub(super) fn made(maker: Arc<Maker>, inputs: Vec<Arc<Self>>, dtype: DType, shape: &[usize]) -> Result<Arc<Self>> {
@@ -71,7 +75,9 @@ impl Lazy {
     /// A rearrangement of `self`. Over a held value it is a view, made at once.
     fn rearranged(self: &Arc<Self>, step: Step, shape: Shape) -> Result<Arc<Self>> {
         let origin = match &self.origin {
-            Origin::Held(value, witness) => Origin::Held(Box::new(step.rearrange(Value::clone(value), &shape)?), witness.clone()),
+            Origin::Held(value, witness) => {
+                Origin::Held(Box::new(step.rearrange(Value::clone(value), &shape)?), witness.clone())
+            }
             _ => Origin::Derived(step, vec![self.clone()]),
         };
         Ok(Arc::new(Self { encoding: self.encoding.clone(), shape, origin }))
@@ -83,7 +89,11 @@ impl Lazy {
         byte_len(&self.shape, dtype.plain()?.size())?;
         let origin = match &self.origin {
             _ if own == DType::Quantized => Origin::Derived(Step::Cast, vec![self.clone()]),
-            Origin::Stored(archive, entry, _) if archive.index.entry(*entry).encoding == self.encoding && own != DType::Bool => self.origin.clone(),
+            Origin::Stored(archive, entry, _)
+                if archive.index.entry(*entry).encoding == self.encoding && own != DType::Bool =>
+            {
+                self.origin.clone()
+            }
             Origin::Held(value, _) if value.dtype() == own => self.origin.clone(),
             Origin::Derived(step @ (Step::Transpose(..) | Step::Concat(_)), inputs) => {
                 Origin::Derived(step.clone(), inputs.iter().map(|input| input.cast(dtype)).collect::<Result<_>>()?)
@@ -182,7 +192,9 @@ impl Lazy {
     /// A number that tied recipes share, and that others seldom do.
     pub fn anchor(&self) -> usize {
         match &self.origin {
-            Origin::Stored(archive, entry, _) => Arc::as_ptr(archive).addr() ^ archive.index.entry(*entry).leader as usize,
+            Origin::Stored(archive, entry, _) => {
+                Arc::as_ptr(archive).addr() ^ archive.index.entry(*entry).leader as usize
+            }
             Origin::Held(value, witness) => witness.as_ref().map_or(value.as_ptr().addr(), Tensor::identity),
             Origin::Derived(Step::Make(maker), _) => Arc::as_ptr(maker).addr(),
             Origin::Derived(Step::Narrow(_, start), inputs) => inputs[0].anchor().wrapping_add(*start),
@@ -200,7 +212,9 @@ impl Lazy {
                 (Origin::Held(own, None), Origin::Held(other, None)) => own.is_same_view(other),
                 (Origin::Held(_, Some(own)), Origin::Held(_, Some(other))) => own.is_same(other),
                 (Origin::Derived(step, own), Origin::Derived(other_step, other)) => {
-                    step == other_step && own.len() == other.len() && own.iter().zip(other).all(|(a, b)| a.is_tied_to(b))
+                    step == other_step
+                        && own.len() == other.len()
+                        && own.iter().zip(other).all(|(a, b)| a.is_tied_to(b))
                 }
                 _ => false,
             }
@@ -238,7 +252,9 @@ impl PartialEq for Step {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Cast, Self::Cast) | (Self::Reshape, Self::Reshape) => true,
-            (Self::Transpose(a, b), Self::Transpose(c, d)) | (Self::Narrow(a, b), Self::Narrow(c, d)) => (a, b) == (c, d),
+            (Self::Transpose(a, b), Self::Transpose(c, d)) | (Self::Narrow(a, b), Self::Narrow(c, d)) => {
+                (a, b) == (c, d)
+            }
             (Self::Concat(own), Self::Concat(other)) => own == other,
             (Self::Make(own), Self::Make(other)) => Arc::ptr_eq(own, other),
             _ => false,

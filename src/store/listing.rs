@@ -25,7 +25,8 @@ impl Listing {
     pub fn new(archive: Arc<Archive>, remapper: Option<&KeyRemapper>, target: Option<&Tree>) -> Result<Self> {
         let index = &archive.index;
         let rename = |remapper: &KeyRemapper| {
-            let stored: Vec<_> = (0..index.order().len() as u32).map(|position| index.name(index.entry(position))).collect();
+            let stored: Vec<_> =
+                (0..index.order().len() as u32).map(|position| index.name(index.entry(position))).collect();
             let names = remapper.remap_for(&stored, target).map_err(|error| error.about(archive.source.name()))?;
             Ok::<_, crate::Error>(Renamed { positions: names.iter().cloned().zip(0..).collect(), names })
         };

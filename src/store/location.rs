@@ -25,16 +25,18 @@ impl Location {
     /// Opens it for reading. With `auto_extension`, a path without one may stand for the `.bpk` beside it.
     pub fn open(&self, auto_extension: bool) -> Result<Arc<Source>> {
         let source = match self {
-            Self::File(path) => match with_default_extension(path).filter(|extended| auto_extension && extended.exists()) {
-                Some(extended) if path.is_file() => bail!(
-                    Value,
-                    "both {} and {} exist; name the second in full, or pass auto_extension=False for the first",
-                    path.display(),
-                    extended.display()
-                ),
-                Some(extended) => Source::open(&extended)?,
-                None => Source::open(path)?,
-            },
+            Self::File(path) => {
+                match with_default_extension(path).filter(|extended| auto_extension && extended.exists()) {
+                    Some(extended) if path.is_file() => bail!(
+                        Value,
+                        "both {} and {} exist; name the second in full, or pass auto_extension=False for the first",
+                        path.display(),
+                        extended.display()
+                    ),
+                    Some(extended) => Source::open(&extended)?,
+                    None => Source::open(path)?,
+                }
+            }
             Self::Zip(archive, member) => Source::open_zip_member(archive, member)?,
             Self::Memory(Some(source)) => return Ok(source.clone()),
             Self::Memory(None) => bail!(Value, "the store is empty; save into it first"),

@@ -17,7 +17,8 @@ pub(crate) fn materialize(snapshots: &[&TensorSnapshot], copying: bool) -> Resul
     for snapshot in snapshots {
         wanted.add(snapshot.lazy(), snapshot.full_path(), copying, false)?;
     }
-    let mut fetched = wanted.files.iter().map(|(archive, requests)| archive.fetch(requests)).collect::<Result<Vec<_>>>()?;
+    let mut fetched =
+        wanted.files.iter().map(|(archive, requests)| archive.fetch(requests)).collect::<Result<Vec<_>>>()?;
     if fetched.len() == 1 && snapshots.iter().all(|snapshot| matches!(snapshot.lazy().origin, Origin::Stored(..))) {
         return Ok(fetched.swap_remove(0));
     }
@@ -41,7 +42,11 @@ impl<'a> Wanted<'a> {
             Origin::Stored(archive, entry, policy) => {
                 let dtype = dtype.map_err(|error| error.about(archive.source.name()))?;
                 if is_changed && policy.zero_copy == Some(true) {
-                    bail!(Value, "{}: adapting tensor {name:?} takes a copy; leave out zero_copy=True", archive.source.name());
+                    bail!(
+                        Value,
+                        "{}: adapting tensor {name:?} takes a copy; leave out zero_copy=True",
+                        archive.source.name()
+                    );
                 }
                 let request = Request { entry: *entry, dtype, policy: *policy, copying: copying || is_changed };
                 match self.files.iter_mut().rfind(|(known, _)| std::ptr::eq(*known, &**archive)) {
@@ -74,7 +79,9 @@ impl Evaluation<'_> {
         let (step, inputs) = match &lazy.origin {
             Origin::Stored(archive, ..) => {
                 let file = self.files.iter_mut().rfind(|(known, _)| std::ptr::eq(*known, &**archive));
-                return Ok(file.and_then(|(_, values)| values.next()).unwrap_or_else(|| unreachable!("it was requested")));
+                return Ok(file
+                    .and_then(|(_, values)| values.next())
+                    .unwrap_or_else(|| unreachable!("it was requested")));
             }
             Origin::Held(value, _) if value.dtype() == dtype => return Ok(Value::clone(value)),
             Origin::Held(value, _) => return Value::clone(value).cast(dtype).map(Value::Dense),

@@ -33,4 +33,6 @@ pub use store::{BurnpackStore, Store};
 pub use verify::Verification;
 
 #[cfg(feature = "python")]
-pub(crate) use {apply::apply, apply::Rules, commit::Commit, commit::cast_slots, container::Container, module::Tree, save::collect, save::Contents};
+pub(crate) use {
+    apply::Rules, apply::apply, commit::Commit, commit::cast_slots, module::Tree, save::Contents, save::collect,
+};

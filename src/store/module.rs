@@ -119,7 +119,11 @@ impl Visitor {
         if tensor.role() != (Role::Buffer { persistent: false }) {
             let node = &mut self.tree.nodes[self.node];
             node.has_state = true;
-            self.tree.slots.push(Slot { path: join(&node.path, name), containers: node.containers.clone(), tensor: tensor.clone() });
+            self.tree.slots.push(Slot {
+                path: join(&node.path, name),
+                containers: node.containers.clone(),
+                tensor: tensor.clone(),
+            });
         }
     }
 }
@@ -164,7 +168,10 @@ pub(crate) struct Tree {
 impl Tree {
     pub fn of(module: &(impl Module + ?Sized)) -> Self {
         let mut visitor = Visitor { tree: Self::default(), node: 0 };
-        visitor.enter(Node { path: String::new(), parent: None, containers: [container(module)].into(), has_state: false }, module);
+        visitor.enter(
+            Node { path: String::new(), parent: None, containers: [container(module)].into(), has_state: false },
+            module,
+        );
         visitor.tree
     }
 

@@ -73,6 +73,11 @@ impl Store {
         self.set(|options| (options.default_metadata, options.metadata) = (false, BTreeMap::new()))
     }
 
+    #[cfg(feature = "python")]
+    pub(crate) fn with_default_metadata(self, enable: bool) -> Self {
+        self.set(|options| options.default_metadata = enable)
+    }
+
     /// Saves this number beside the tensors. Burn reads these from 0.22 on.
     pub fn scalar(self, key: &str, value: impl Into<Scalar>) -> Self {
         self.set(|options| options.scalars.extend([(key.into(), value.into())]))

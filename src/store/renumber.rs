@@ -33,7 +33,8 @@ fn indices<'a>(names: impl Iterator<Item = &'a str>) -> Indices<'a> {
 
 /// `names` with each index replaced by its rank among its siblings.
 pub(super) fn close_gaps(names: &[String]) -> Vec<String> {
-    let lists: HashMap<_, Vec<_>> = indices(names.iter().map(String::as_str)).into_iter().map(|(path, set)| (path, Vec::from_iter(set))).collect();
+    let lists: HashMap<_, Vec<_>> =
+        indices(names.iter().map(String::as_str)).into_iter().map(|(path, set)| (path, Vec::from_iter(set))).collect();
     let rank = |(before, part): (&str, &str)| {
         let rank = index(part).and_then(|index| lists.get(before)?.binary_search(&index).ok());
         rank.map_or_else(|| part.to_owned(), |rank| rank.to_string())
@@ -53,7 +54,8 @@ type Numbering = fn(&[usize], &BTreeSet<usize>) -> Vec<usize>;
 
 /// Burn counts only layers with weights, unless the file shows that it kept the gaps, as a list of enums does.
 fn without_gaps(positions: &[usize], stored: &BTreeSet<usize>) -> Vec<usize> {
-    let kept_gaps = stored.last().is_some_and(|&last| last >= positions.len()) && stored.iter().all(|index| positions.contains(index));
+    let kept_gaps = stored.last().is_some_and(|&last| last >= positions.len())
+        && stored.iter().all(|index| positions.contains(index));
     if kept_gaps { positions.into() } else { (0..positions.len()).collect() }
 }
 
@@ -69,7 +71,11 @@ impl<'a> Translation<'a> {
     }
 
     /// Between a tree in PyTorch's layout and Burn's `stored` names, in which `variants` follow the given paths.
-    pub fn with_burn<'n>(tree: &'a Tree, stored: impl Iterator<Item = &'n str>, variants: &BTreeMap<String, String>) -> Self {
+    pub fn with_burn<'n>(
+        tree: &'a Tree,
+        stored: impl Iterator<Item = &'n str>,
+        variants: &BTreeMap<String, String>,
+    ) -> Self {
         let add_variant = |node: usize, path: String| match variants.get(&tree.nodes[node].path) {
             Some(variant) => join(&path, variant),
             None => path,
@@ -95,7 +101,13 @@ impl<'a> Translation<'a> {
     ) -> Self {
         let name = |node: usize| tree.nodes[node].path.rsplit('.').next().unwrap_or_default();
         let mut positions = vec![Vec::new(); tree.nodes.len()];
-        for (node, parent) in tree.nodes.iter().enumerate().filter(|(_, node)| node.has_state).filter_map(|(at, node)| Some((at, node.parent?))) {
+        for (node, parent) in tree
+            .nodes
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| node.has_state)
+            .filter_map(|(at, node)| Some((at, node.parent?)))
+        {
             positions[parent].extend(index(name(node)).filter(|_| is_list(parent)));
         }
         let mut numbers: Vec<HashMap<usize, usize>> = Vec::new();

@@ -69,26 +69,36 @@ impl ApplyResult {
     fn pattern(&self) -> Option<String> {
         if let Some(prefix) = common_prefix(&self.unused, &self.missing) {
             let pattern = regex::escape(prefix);
-            return Some(format!("the stored names start with {prefix:?}; remove that with remap={{r\"^{pattern}\": \"\"}}"));
+            return Some(format!(
+                "the stored names start with {prefix:?}; remove that with remap={{r\"^{pattern}\": \"\"}}"
+            ));
         }
         if let Some(prefix) = common_prefix(&self.missing, &self.unused) {
-            return Some(format!("the module's names start with {prefix:?}; add that with remap={{\"^\": {prefix:?}}}"));
+            return Some(format!(
+                "the module's names start with {prefix:?}; add that with remap={{\"^\": {prefix:?}}}"
+            ));
         }
         let missing: HashSet<&str> = self.missing.iter().map(String::as_str).collect();
         let variant = self.unused.iter().take(SEARCHED).find_map(|name| {
             let variant = name.split('.').find(|part| part.starts_with(char::is_uppercase))?;
             missing.contains(name.replacen(&format!("{variant}."), "", 1).as_str()).then_some(variant)
         })?;
-        Some(format!("{variant:?} looks like a variant of a Burn enum; drop it with remap=KeyRemapper().drop_variants({variant:?})"))
+        Some(format!(
+            "{variant:?} looks like a variant of a Burn enum; drop it with remap=KeyRemapper().drop_variants({variant:?})"
+        ))
     }
 }
 
 /// A prefix that turns most of `short` into names among `long`.
 fn common_prefix<'a>(long: &'a [String], short: &[String]) -> Option<&'a str> {
     let names: HashSet<&str> = long.iter().map(String::as_str).collect();
-    let prefixes = short.iter().take(LISTED).flat_map(|name| long.iter().filter_map(move |other| other.strip_suffix(name.as_str())).take(LISTED));
+    let prefixes = short
+        .iter()
+        .take(LISTED)
+        .flat_map(|name| long.iter().filter_map(move |other| other.strip_suffix(name.as_str())).take(LISTED));
     prefixes.filter(|prefix| prefix.ends_with('.')).find(|prefix| {
-        2 * short.iter().filter(|name| names.contains(format!("{prefix}{name}").as_str())).count() > short.len().min(long.len())
+        2 * short.iter().filter(|name| names.contains(format!("{prefix}{name}").as_str())).count()
+            > short.len().min(long.len())
     })
 }
 

@@ -9,8 +9,8 @@ use super::materialize::materialize;
 use super::module::Tree;
 use super::{PathFilter, TensorSnapshot};
 use crate::error::{Result, bail};
-use crate::formats::burnpack::{Plan, Planned};
 use crate::formats::Labels;
+use crate::formats::burnpack::{Plan, Planned};
 use crate::io::{self, CHUNK, Sink, WriteJob};
 use crate::tensor::{Array, BoolStore, DType, Encoding, Spelling, Value};
 use crate::{Layout, LayoutMap, parallel};
@@ -68,7 +68,9 @@ pub(crate) fn collect(
 
 /// `whole`, with an exception for each snapshot that differs.
 pub(super) fn layout_of(snapshots: &[TensorSnapshot], whole: Layout) -> LayoutMap {
-    let exception = |snapshot: &TensorSnapshot| snapshot.layout.filter(|own| *own != whole).map(|own| (snapshot.full_path().into(), own));
+    let exception = |snapshot: &TensorSnapshot| {
+        snapshot.layout.filter(|own| *own != whole).map(|own| (snapshot.full_path().into(), own))
+    };
     LayoutMap { whole: Some(whole), paths: snapshots.iter().filter_map(exception).collect() }
 }
 
@@ -88,7 +90,8 @@ impl<'a> Writer<'a> {
             };
             Planned { name: snapshot.full_path(), encoding, shape: snapshot.shape(), id: snapshot.id, leader }
         };
-        let tensors: Vec<_> = snapshots.iter().zip(leaders(snapshots.iter().map(TensorSnapshot::lazy))).map(planned).collect();
+        let tensors: Vec<_> =
+            snapshots.iter().zip(leaders(snapshots.iter().map(TensorSnapshot::lazy))).map(planned).collect();
         Ok(Self { plan: Plan::new(&tensors, labels)?, snapshots, tensors })
     }
 
@@ -139,7 +142,12 @@ impl<'a> Writer<'a> {
                 _ => DType::U8,
             };
             let sums = unfilled.split_off_mut(..chunks(&self.plan, position))?;
-            Some(WriteJob { array: self.at_hand(position).or_else(|| made.next())?, dtype, start: self.plan.extent(position).0, sums })
+            Some(WriteJob {
+                array: self.at_hand(position).or_else(|| made.next())?,
+                dtype,
+                start: self.plan.extent(position).0,
+                sums,
+            })
         };
         io::write(sink, round.iter().filter_map(job))?;
 

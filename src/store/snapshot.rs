@@ -5,9 +5,9 @@ use std::{fmt, sync::Arc};
 use super::container::Container;
 use super::lazy::Lazy;
 use super::materialize::materialize;
+use crate::Layout;
 use crate::error::{BoxError, Result};
 use crate::tensor::{DType, ParamId, Role, Tensor, tuple};
-use crate::Layout;
 
 /// A lazy handle to a tensor, with its path and the modules around it. It is cheap to clone, and
 /// only [`TensorSnapshot::to_tensor`] touches data.
@@ -125,7 +125,8 @@ impl TensorSnapshot {
 
     /// The same inside other modules. A bare `"Linear"` stands for `"Struct:Linear"`.
     pub fn with_container_stack(self, stack: &[impl AsRef<str>]) -> Self {
-        let containers = (!stack.is_empty()).then(|| stack.iter().map(|label| Container::of_kind(label.as_ref())).collect());
+        let containers =
+            (!stack.is_empty()).then(|| stack.iter().map(|label| Container::of_kind(label.as_ref())).collect());
         Self { containers, ..self }
     }
 

@@ -31,7 +31,8 @@ impl StateDict {
 
     /// Makes the data of `snapshots`, once for each group that `leaders` ties.
     pub(super) fn load(snapshots: &[TensorSnapshot], leaders: &[usize], labels: Labels) -> Result<Self> {
-        let distinct: Vec<_> = snapshots.iter().enumerate().filter(|(at, _)| leaders[*at] == *at).map(|(_, snapshot)| snapshot).collect();
+        let distinct: Vec<_> =
+            snapshots.iter().enumerate().filter(|(at, _)| leaders[*at] == *at).map(|(_, snapshot)| snapshot).collect();
         let mut values = materialize(&distinct, false)?.into_iter();
         let mut tensors: Vec<(String, Tensor)> = Vec::with_capacity(snapshots.len());
         for (snapshot, &leader) in snapshots.iter().zip(leaders) {
@@ -48,7 +49,10 @@ impl StateDict {
 
     pub(super) fn contents(&self) -> Contents {
         let snapshots = self.tensors.iter().map(|(name, tensor)| TensorSnapshot::from_tensor(name, tensor)).collect();
-        Contents::labelled(snapshots, Labels { metadata: self.metadata.clone(), scalars: self.scalars.clone(), layout: self.layout.clone() })
+        Contents::labelled(
+            snapshots,
+            Labels { metadata: self.metadata.clone(), scalars: self.scalars.clone(), layout: self.layout.clone() },
+        )
     }
 }
 

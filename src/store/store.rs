@@ -16,7 +16,7 @@ use super::options::Options;
 use super::save::{Contents, Writer, collect, layout_of};
 use super::{ApplyResult, Module, Saved, StateDict, TensorSnapshot, Verification};
 use crate::error::{Result, bail};
-use crate::formats::{self, Labels};
+use crate::formats;
 use crate::io::{AtomicFile, MemorySink, Source};
 use crate::parallel::lock;
 use crate::tensor::Storage;
@@ -54,7 +54,11 @@ struct Opened {
 
 impl Clone for Store {
     fn clone(&self) -> Self {
-        Self { location: self.location.clone(), options: self.options.clone(), opened: Mutex::new(lock(&self.opened).clone()) }
+        Self {
+            location: self.location.clone(),
+            options: self.options.clone(),
+            opened: Mutex::new(lock(&self.opened).clone()),
+        }
     }
 }
 
@@ -136,14 +140,19 @@ impl Store {
     /// The snapshot of the tensor called `name`.
     pub fn get_snapshot(&self, name: &str) -> Result<Option<TensorSnapshot>> {
         let listing = self.listing()?;
-        let snapshot = listing.find(name).map(|position| listing.snapshot(position, self.options.policy, &self.options.layout));
+        let snapshot =
+            listing.find(name).map(|position| listing.snapshot(position, self.options.policy, &self.options.layout));
         snapshot.map(|snapshot| snapshot.cast_float(self.float_dtype()?)).transpose()
     }
 
     /// A snapshot for each of [`Store::keys`].
     pub fn get_all_snapshots(&self) -> Result<Vec<TensorSnapshot>> {
         let dtype = self.float_dtype()?;
-        self.listing()?.snapshots(self.options.policy, &self.options.layout).into_iter().map(|snapshot| snapshot.cast_float(dtype)).collect()
+        self.listing()?
+            .snapshots(self.options.policy, &self.options.layout)
+            .into_iter()
+            .map(|snapshot| snapshot.cast_float(dtype))
+            .collect()
     }
 
     /// The text that the file holds beside its tensors.
@@ -172,7 +181,9 @@ impl Store {
 
     fn float_dtype(&self) -> Result<Option<DType>> {
         match self.options.dtype {
-            Some(dtype) if !dtype.is_float() => bail!(Type, "dtype= casts floating-point tensors, so it cannot be {dtype}"),
+            Some(dtype) if !dtype.is_float() => {
+                bail!(Type, "dtype= casts floating-point tensors, so it cannot be {dtype}")
+            }
             dtype => Ok(dtype),
         }
     }
@@ -191,7 +202,8 @@ impl Store {
             whole = adapter.layout().unwrap_or(whole);
         }
         if let Some(dtype) = self.float_dtype()? {
-            snapshots = snapshots.into_iter().map(|snapshot| snapshot.cast_float(Some(dtype))).collect::<Result<_>>()?;
+            snapshots =
+                snapshots.into_iter().map(|snapshot| snapshot.cast_float(Some(dtype))).collect::<Result<_>>()?;
         }
         labels.layout = layout_of(&snapshots, whole);
         Ok(Contents { snapshots, tree: None, labels })
@@ -201,7 +213,8 @@ impl Store {
     pub fn load(&self) -> Result<StateDict> {
         let Contents { snapshots, labels, .. } = self.contents()?;
         let may_tie = self.options.from_adapter.is_some() || self.listing()?.archive.index.has_ties();
-        let leaders = if may_tie { leaders(snapshots.iter().map(TensorSnapshot::lazy)) } else { (0..snapshots.len()).collect() };
+        let leaders =
+            if may_tie { leaders(snapshots.iter().map(TensorSnapshot::lazy)) } else { (0..snapshots.len()).collect() };
         StateDict::load(&snapshots, &leaders, labels)
     }
 
@@ -248,10 +261,10 @@ impl Store {
 
     pub(crate) fn write(&mut self, contents: Contents) -> Result<Saved> {
         let options = &self.options;
-        let (snapshots, carried) = collect(contents, options.filter.as_ref(), options.to_adapter.as_deref(), &options.layout)?;
-        let mut labels = Labels { metadata: BTreeMap::new(), ..carried };
+        let (snapshots, mut labels) =
+            collect(contents, options.filter.as_ref(), options.to_adapter.as_deref(), &options.layout)?;
         if options.default_metadata {
-            labels.metadata.extend(Self::default_metadata().into_iter().chain(carried.metadata));
+            labels.metadata = Self::default_metadata().into_iter().chain(labels.metadata).collect();
         }
         labels.metadata.extend(options.metadata.clone());
         labels.scalars.extend(options.scalars.clone());
@@ -260,7 +273,8 @@ impl Store {
         let mut saved = Saved { path: None, warnings: writer.plan.burn_warnings() };
         match &self.location {
             Location::File(path) => {
-                let path = with_default_extension(path).filter(|_| options.auto_extension).unwrap_or_else(|| path.clone());
+                let path =
+                    with_default_extension(path).filter(|_| options.auto_extension).unwrap_or_else(|| path.clone());
                 formats::check_extension(&path)?;
                 let file = AtomicFile::create(&path, writer.plan.file_len(), options.overwrite, options.durable)?;
                 writer.write(&file)?;

@@ -25,7 +25,10 @@ impl Archive {
             return Ok(Verification { unchecked: names, verified: Vec::new() });
         }
         let leaders = order.iter().filter(|&&position| self.index.entry(position).leader == position);
-        io::read(&self.source, leaders.map(|&position| self.job(self.index.entry(position), true, Output::Discard)).collect())?;
+        io::read(
+            &self.source,
+            leaders.map(|&position| self.job(self.index.entry(position), true, Output::Discard)).collect(),
+        )?;
         Ok(Verification { verified: names, unchecked: Vec::new() })
     }
 }

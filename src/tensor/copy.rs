@@ -41,7 +41,9 @@ impl Array {
             }
         }
         let tasks = target.chunks_mut(count * dtype.size()).enumerate();
-        parallel::for_each(tasks, parallel::threads(), |scratch, (task, run)| self.read_run(task * count, dtype, run, scratch))
+        parallel::for_each(tasks, parallel::threads(), |scratch, (task, run)| {
+            self.read_run(task * count, dtype, run, scratch)
+        })
     }
 
     /// A row-major copy as `dtype`, in memory of its own.

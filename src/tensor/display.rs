@@ -54,7 +54,8 @@ fn write_array(f: &mut fmt::Formatter<'_>, array: &Array, indent: usize) -> fmt:
             let rows: Vec<_> = array.shape().iter().map(|&extent| positions(extent, abridged)).collect();
             let mut indices = vec![0];
             for (row, extent) in rows.iter().zip(array.shape()) {
-                indices = indices.iter().flat_map(|outer| row.iter().flatten().map(move |i| outer * extent + i)).collect();
+                indices =
+                    indices.iter().flat_map(|outer| row.iter().flatten().map(move |i| outer * extent + i)).collect();
             }
             let cells = cells(&indices.into_iter().map(|index| array.get(index)).collect::<Vec<_>>());
             let width = cells.iter().map(String::len).max().unwrap_or(0);

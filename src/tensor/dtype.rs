@@ -31,8 +31,20 @@ pub enum DType {
 
 impl DType {
     pub(crate) const ALL: [Self; 14] = [
-        Self::F64, Self::F32, Self::F16, Self::BF16, Self::I64, Self::I32, Self::I16, Self::I8,
-        Self::U64, Self::U32, Self::U16, Self::U8, Self::Bool, Self::Quantized,
+        Self::F64,
+        Self::F32,
+        Self::F16,
+        Self::BF16,
+        Self::I64,
+        Self::I32,
+        Self::I16,
+        Self::I8,
+        Self::U64,
+        Self::U32,
+        Self::U16,
+        Self::U8,
+        Self::Bool,
+        Self::Quantized,
     ];
 
     /// The name that NumPy and torch use, such as `"float32"`.

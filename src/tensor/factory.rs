@@ -23,7 +23,12 @@ impl Tensor {
     }
 
     /// The numbers from `start` up to but excluding `end`, `step` apart.
-    pub fn arange(start: impl Into<Scalar>, end: impl Into<Scalar>, step: impl Into<Scalar>, dtype: DType) -> Result<Self> {
+    pub fn arange(
+        start: impl Into<Scalar>,
+        end: impl Into<Scalar>,
+        step: impl Into<Scalar>,
+        dtype: DType,
+    ) -> Result<Self> {
         let bounds = [start.into(), end.into(), step.into()];
         let [start, end, step] = bounds.map(f64::from_scalar);
         if step == 0.0 || !(start.is_finite() && end.is_finite() && step.is_finite()) {

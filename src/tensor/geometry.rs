@@ -63,6 +63,16 @@ impl Geometry {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 
+    /// The strides for another library, with elements of `size`. An unused one is never negative, which torch cannot take.
+    #[cfg(feature = "python")]
+    pub fn byte_strides(&self, size: usize) -> Strides {
+        self.dims()
+            .map(|(extent, stride)| {
+                if extent > 1 { stride } else { stride.saturating_abs() }.saturating_mul(size as isize)
+            })
+            .collect()
+    }
+
     pub fn is_contiguous(&self) -> bool {
         let mut step = 1;
         let in_order = self.dims().rev().all(|(extent, stride)| {
@@ -89,8 +99,11 @@ impl Geometry {
 
     /// Whether two positions might share an element, which makes writing to it ambiguous.
     pub fn may_repeat(&self) -> bool {
-        let mut dims: SmallVec<[_; 4]> =
-            self.dims().filter(|&(extent, _)| extent > 1).map(|(extent, stride)| (stride.unsigned_abs(), extent)).collect();
+        let mut dims: SmallVec<[_; 4]> = self
+            .dims()
+            .filter(|&(extent, _)| extent > 1)
+            .map(|(extent, stride)| (stride.unsigned_abs(), extent))
+            .collect();
         dims.sort_unstable();
         let mut reach = 0;
         self.numel() > 0

@@ -100,6 +100,11 @@ impl Tensor {
         Arc::as_ptr(&self.0).addr()
     }
 
+    #[cfg(feature = "python")]
+    pub(crate) fn has_other_handles(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     /// Whether both are handles to one tensor, so that each sees what is loaded into the other.
     pub fn is_same(&self, other: &Self) -> bool {
         self.identity() == other.identity()

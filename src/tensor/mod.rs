@@ -8,6 +8,8 @@ mod device;
 mod display;
 mod dtype;
 mod factory;
+#[cfg(feature = "python")]
+mod foreign;
 mod geometry;
 mod handle;
 mod id;
@@ -38,3 +40,5 @@ pub(crate) use handle::Role;
 pub(crate) use storage::Storage;
 pub(crate) use value::{Encoding, Value};
 pub(crate) use views::infer_shape;
+#[cfg(feature = "python")]
+pub(crate) use {foreign::Foreign, geometry::Strides};

@@ -17,14 +17,16 @@ pub enum Scalar {
 }
 
 impl Scalar {
-    /// The dtype of a tensor made from such values, as in torch.
-    pub(crate) fn default_dtype(self) -> DType {
-        match self {
-            Self::Int(_) => DType::I64,
-            Self::UInt(_) => DType::U64,
-            Self::Float(_) => DType::F32,
-            Self::Bool(_) => DType::Bool,
-        }
+    /// The dtype of a tensor made from `values`, as in torch: the widest kind among them decides.
+    #[cfg(feature = "python")]
+    pub(crate) fn common_dtype(values: &[Self]) -> DType {
+        let kinds = values.iter().map(|value| match value {
+            Self::Bool(_) => (0, DType::Bool),
+            Self::Int(_) => (1, DType::I64),
+            Self::UInt(_) => (2, DType::U64),
+            Self::Float(_) => (3, DType::F32),
+        });
+        kinds.max_by_key(|(width, _)| *width).map_or(DType::F32, |(_, dtype)| dtype)
     }
 
     /// The value without its fraction, if it is finite.

@@ -53,7 +53,13 @@ impl Storage {
     /// # Safety
     ///
     /// While `owner` lives, `len` bytes at `start` must be readable, and writable if `writable`.
-    pub unsafe fn from_raw(owner: Arc<dyn Send + Sync>, start: *mut u8, len: usize, writable: bool, kind: StorageKind) -> Self {
+    pub unsafe fn from_raw(
+        owner: Arc<dyn Send + Sync>,
+        start: *mut u8,
+        len: usize,
+        writable: bool,
+        kind: StorageKind,
+    ) -> Self {
         match NonNull::new(start) {
             Some(start) if len > 0 => Self { owner: Some(owner), start, len, writable, kind },
             _ => Self { writable, kind, ..Self::empty() },

@@ -118,7 +118,10 @@ mod x86 {
         for half in [0, 4] {
             // SAFETY: the square is in bounds, and four elements make half a register.
             let mut lines: [_; 4] = from_fn(|i| unsafe {
-                _mm256_loadu2_m128i(from.add((i + 4) * from_stride + half).cast(), from.add(i * from_stride + half).cast())
+                _mm256_loadu2_m128i(
+                    from.add((i + 4) * from_stride + half).cast(),
+                    from.add(i * from_stride + half).cast(),
+                )
             });
             for _ in 0..2 {
                 lines = from_fn(|i| match i % 2 {

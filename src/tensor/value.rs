@@ -104,7 +104,9 @@ impl Value {
     pub fn dense(self, operation: &str) -> Result<Array> {
         match self {
             Self::Dense(array) => Ok(array),
-            Self::Quantized(_) => bail!(Type, "{operation} needs plain elements, but the tensor is quantized; dequantize() it first"),
+            Self::Quantized(_) => {
+                bail!(Type, "{operation} needs plain elements, but the tensor is quantized; dequantize() it first")
+            }
         }
     }
 

@@ -41,7 +41,11 @@ pub(super) trait Reader<'a> {
 }
 
 #[inline]
-fn repeat<'a>(decoder: &mut Decoder<'a>, count: Option<u64>, mut each: impl FnMut(&mut Decoder<'a>) -> Result<()>) -> Result<()> {
+fn repeat<'a>(
+    decoder: &mut Decoder<'a>,
+    count: Option<u64>,
+    mut each: impl FnMut(&mut Decoder<'a>) -> Result<()>,
+) -> Result<()> {
     let mut left = count.unwrap_or(u64::MAX);
     while left > 0 {
         if count.is_none() && decoder.datatype()? == Type::Break {

@@ -11,9 +11,18 @@ use crate::tensor::quant::QuantFormat;
 use crate::tensor::{BoolStore, DType, Encoding, Spelling};
 
 const PLAIN: [(&str, DType); 12] = [
-    ("F32", DType::F32), ("BF16", DType::BF16), ("F16", DType::F16), ("F64", DType::F64),
-    ("I64", DType::I64), ("I32", DType::I32), ("I16", DType::I16), ("I8", DType::I8),
-    ("U64", DType::U64), ("U32", DType::U32), ("U16", DType::U16), ("U8", DType::U8),
+    ("F32", DType::F32),
+    ("BF16", DType::BF16),
+    ("F16", DType::F16),
+    ("F64", DType::F64),
+    ("I64", DType::I64),
+    ("I32", DType::I32),
+    ("I16", DType::I16),
+    ("I8", DType::I8),
+    ("U64", DType::U64),
+    ("U32", DType::U32),
+    ("U16", DType::U16),
+    ("U8", DType::U8),
 ];
 const BOOLS: [(&str, BoolStore); 3] = [("Native", BoolStore::Native), ("U8", BoolStore::U8), ("U32", BoolStore::U32)];
 /// An unknown dtype is quoted in the error if it takes no more bytes than this.
@@ -45,7 +54,9 @@ fn read_known(decoder: &mut Decoder<'_>) -> Option<Encoding> {
             BoolStore::Native => Encoding::plain(DType::Bool),
             store => Encoding::Dense(DType::Bool, Spelling::Bool(store)),
         },
-        (b"QFloat", true) => Encoding::Quantized(Arc::new(QuantFormat { scheme: scheme::read(decoder).ok()?, len: 0, packing: None })),
+        (b"QFloat", true) => {
+            Encoding::Quantized(Arc::new(QuantFormat { scheme: scheme::read(decoder).ok()?, len: 0, packing: None }))
+        }
         (name, false) => Encoding::plain(find(&PLAIN, name)?),
         _ => return None,
     })

@@ -34,7 +34,8 @@ pub(crate) fn read_index(source: &Source, start: &[u8], verify: bool) -> Result<
     }
     index.sort_by_name()?;
     let release = record.is_none().then(|| placement::burn_release(&index.labels.metadata)).flatten();
-    let packs_flat = release.is_some_and(|release| ["0.19.", "0.20.", "0.21."].iter().any(|old| release.starts_with(old)));
+    let packs_flat =
+        release.is_some_and(|release| ["0.19.", "0.20.", "0.21."].iter().any(|old| release.starts_with(old)));
     check_sizes(&mut index, packs_flat.then_some(Packing::Flat))?;
     match record {
         Some(record) => record.apply(&mut index)?,
@@ -51,7 +52,11 @@ pub(crate) fn read_index(source: &Source, start: &[u8], verify: bool) -> Result<
 /// The bytes of the header and the index together.
 fn head_len(start: &[u8], file_len: u64) -> Result<usize> {
     let Some(&[_, _, _, _, v0, v1, l0, l1, l2, l3]) = start.first_chunk::<HEADER>() else {
-        bail!(Format, "the file is truncated: {} bytes of its header are missing, and all that follows", HEADER - start.len());
+        bail!(
+            Format,
+            "the file is truncated: {} bytes of its header are missing, and all that follows",
+            HEADER - start.len()
+        );
     };
     let (version, len) = (u16::from_le_bytes([v0, v1]), u32::from_le_bytes([l0, l1, l2, l3]) as usize);
     if version != VERSION {
@@ -62,7 +67,9 @@ fn head_len(start: &[u8], file_len: u64) -> Result<usize> {
     }
     match ((HEADER + len) as u64).saturating_sub(file_len) {
         0 => Ok(HEADER + len),
-        missing => bail!(Format, "the file is truncated: {missing} bytes of its index are missing, and all the data after it"),
+        missing => {
+            bail!(Format, "the file is truncated: {missing} bytes of its index are missing, and all the data after it")
+        }
     }
 }
 
@@ -179,14 +186,18 @@ fn check_sizes(index: &mut Index, packing: Option<Packing>) -> Result<()> {
             Encoding::Dense(dtype, spelling) => {
                 let expected = byte_len(shape, spelling.stored(*dtype).size())?;
                 if expected != len {
-                    bail!(Format, "tensor {name:?}: shape {shape:?} of {dtype} takes {expected} bytes, but its offsets span {len}");
+                    bail!(
+                        Format,
+                        "tensor {name:?}: shape {shape:?} of {dtype} takes {expected} bytes, but its offsets span {len}"
+                    );
                 }
             }
             Encoding::Quantized(format) => {
                 let format = Arc::make_mut(format);
                 (format.len, format.packing) = (len, packing);
                 if !format.fits(shape) {
-                    let reason = format!("no known arrangement of shape {shape:?}, {}, takes {len} bytes", format.scheme);
+                    let reason =
+                        format!("no known arrangement of shape {shape:?}, {}, takes {len} bytes", format.scheme);
                     entry.encoding = Encoding::Unreadable(reason.into());
                 }
             }

@@ -54,7 +54,11 @@ pub(super) fn locate_data(source: &Source, index_end: u64, index: &Index) -> Res
         ),
         std::cmp::Ordering::Less => {
             let expected = start + data;
-            bail!(Format, "the file is truncated: {} bytes are missing (it has {len} of {expected}); get the file again", expected - len)
+            bail!(
+                Format,
+                "the file is truncated: {} bytes are missing (it has {len} of {expected}); get the file again",
+                expected - len
+            )
         }
     }
 }

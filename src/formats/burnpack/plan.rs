@@ -53,7 +53,10 @@ impl Plan {
             let offset = data_len.next_multiple_of(ALIGNMENT);
             data_len = offset + len as u64;
             if data_len / CHUNK as u64 > (MAX_INDEX_BYTES / 8) as u64 {
-                bail!(Limit, "the checksums of {data_len} bytes would take the index past its limit of {MAX_INDEX_BYTES} bytes");
+                bail!(
+                    Limit,
+                    "the checksums of {data_len} bytes would take the index past its limit of {MAX_INDEX_BYTES} bytes"
+                );
             }
             places.push(Place { offset, len, first_sum: 0 });
         }
@@ -80,12 +83,19 @@ impl Plan {
         if index_len > MAX_INDEX_BYTES {
             bail!(Limit, "the index would take {index_len} bytes, more than the limit of {MAX_INDEX_BYTES}");
         }
-        plan.head[..HEADER].copy_from_slice(&[MAGIC.as_slice(), &VERSION.to_le_bytes(), &(index_len as u32).to_le_bytes()].concat());
+        plan.head[..HEADER]
+            .copy_from_slice(&[MAGIC.as_slice(), &VERSION.to_le_bytes(), &(index_len as u32).to_le_bytes()].concat());
         Ok(plan)
     }
 
     /// Writes all of the index but our record, which follows.
-    fn write_index(&self, writer: &mut Writer, tensors: &[Planned<'_>], by_name: &[(&str, usize)], labels: &Labels) -> Written {
+    fn write_index(
+        &self,
+        writer: &mut Writer,
+        tensors: &[Planned<'_>],
+        by_name: &[(&str, usize)],
+        labels: &Labels,
+    ) -> Written {
         let Labels { metadata, scalars, .. } = labels;
         writer.map(2 + u64::from(!metadata.is_empty()) + u64::from(!scalars.is_empty()))?;
         writer.str("tensors")?.map(tensors.len() as u64)?;
@@ -150,7 +160,9 @@ impl Plan {
             ("bytes", self.file_len(), 100 << 30),
         ];
         let warning = |(what, found, limit)| {
-            format!("the file has {found} {what}, and Burn reads at most {limit}; for Burn, shard the state over several files")
+            format!(
+                "the file has {found} {what}, and Burn reads at most {limit}; for Burn, shard the state over several files"
+            )
         };
         limits.into_iter().filter(|(_, found, limit)| found > limit).map(warning).collect()
     }

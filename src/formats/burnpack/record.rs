@@ -32,7 +32,13 @@ pub(super) fn seal(head: &mut [u8]) {
 }
 
 /// Writes the key and the record, with zeros for `chunks` checksums, whose position goes into `sums_at`.
-pub(super) fn write(writer: &mut Writer, layout: &LayoutMap, ties: &[Vec<&str>], chunks: usize, sums_at: &mut usize) -> Written {
+pub(super) fn write(
+    writer: &mut Writer,
+    layout: &LayoutMap,
+    ties: &[Vec<&str>],
+    chunks: usize,
+    sums_at: &mut usize,
+) -> Written {
     writer.str(KEY)?.map(7)?.str("layout")?.str(layout.whole.unwrap_or_default().name())?;
     writer.str("layout_exceptions")?.map(layout.paths.len() as u64)?;
     for (name, layout) in &layout.paths {
@@ -59,7 +65,9 @@ pub(super) struct Record<'a> {
 impl<'a> Record<'a> {
     pub fn read(decoder: &mut Decoder<'a>) -> Result<Self> {
         let layout = |decoder: &mut Decoder<'_>| match decoder.str()? {
-            name if name.parse::<Layout>().is_err() => bail!(Format, "the layout {name:?} is unknown; a newer fatwood may read it"),
+            name if name.parse::<Layout>().is_err() => {
+                bail!(Format, "the layout {name:?} is unknown; a newer fatwood may read it")
+            }
             name => name.parse(),
         };
         let mut record = Self::default();
@@ -102,7 +110,8 @@ impl<'a> Record<'a> {
                 bail!(Format, "{first:?} and {name:?} are recorded as tied, but the file lacks one of them");
             };
             let (own, other) = (index.entry(leader), index.entry(position));
-            let alike = (&own.bytes, &own.encoding, index.shape(own)) == (&other.bytes, &other.encoding, index.shape(other));
+            let alike =
+                (&own.bytes, &own.encoding, index.shape(own)) == (&other.bytes, &other.encoding, index.shape(other));
             if !alike || std::mem::replace(&mut is_tied[position as usize], true) {
                 bail!(Format, "{first:?} and {name:?} are recorded as tied, but are not the same tensor");
             }

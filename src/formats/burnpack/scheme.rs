@@ -23,7 +23,10 @@ pub(super) fn read(decoder: &mut Decoder<'_>) -> Result<QuantScheme> {
         match key {
             b"value" => value = QuantValue::from_name(decoder.str()?),
             b"store" => store = Some(read_store(decoder)?),
-            b"mode" => lookup = Some(decoder.word()?).and_then(|mode| [b"Symmetric".as_slice(), b"Lookup"].iter().position(|known| *known == mode)),
+            b"mode" => {
+                lookup = Some(decoder.word()?)
+                    .and_then(|mode| [b"Symmetric".as_slice(), b"Lookup"].iter().position(|known| *known == mode))
+            }
             b"param" => param = Some(read_scale(decoder)?),
             b"level" => level = Some(read_level(decoder)?),
             b"tensor" => tensor = Some(decoder.nullable(read_scale)?),
@@ -62,7 +65,9 @@ fn read_level(decoder: &mut Decoder<'_>) -> Result<(Option<Shape>, Option<ScaleT
     match decoder.variant()? {
         (b"Tensor", false) => Ok((None, None)),
         (b"Block", true) => Ok((Some(read_block(decoder)?), None)),
-        (b"BlockTensor", true) => read_block_and_scale(decoder, b"block", b"global").map(|(block, global)| (Some(block), Some(global))),
+        (b"BlockTensor", true) => {
+            read_block_and_scale(decoder, b"block", b"global").map(|(block, global)| (Some(block), Some(global)))
+        }
         _ => Err(unknown()),
     }
 }

@@ -45,15 +45,20 @@ pub(super) fn split(snapshots: Vec<TensorSnapshot>, context: &AdaptContext<'_>) 
             result.push(snapshot);
             continue;
         }
-        if let Some(leaf) = LEAVES.iter().find(|leaf| stem(snapshot.full_path(), &format!("in_proj_{leaf}")).is_some()) {
+        if let Some(leaf) = LEAVES.iter().find(|leaf| stem(snapshot.full_path(), &format!("in_proj_{leaf}")).is_some())
+        {
             let parts = snapshot.split(0, &equal_parts(&snapshot, 0, INPUTS.len())?)?.into_iter().zip(INPUTS);
-            result.extend(parts.map(|(part, layer)| renamed(part, &format!("in_proj_{leaf}"), &format!("{layer}.{leaf}"))));
+            result.extend(
+                parts.map(|(part, layer)| renamed(part, &format!("in_proj_{leaf}"), &format!("{layer}.{leaf}"))),
+            );
             continue;
         }
         for (name, layer) in SEPARATE.iter().zip(INPUTS) {
             snapshot = renamed(snapshot, name, &format!("{layer}.weight"));
         }
-        result.push(LEAVES.iter().fold(snapshot, |snapshot, leaf| renamed(snapshot, &format!("out_proj.{leaf}"), &format!("output.{leaf}"))));
+        result.push(LEAVES.iter().fold(snapshot, |snapshot, leaf| {
+            renamed(snapshot, &format!("out_proj.{leaf}"), &format!("output.{leaf}"))
+        }));
     }
     Ok(result)
 }
@@ -65,7 +70,9 @@ pub(super) fn join(mut snapshots: Vec<TensorSnapshot>, context: &AdaptContext<'_
     }
     for leaf in LEAVES {
         let parts = INPUTS.map(|layer| format!("{layer}.{leaf}"));
-        let fusable = |parts: &[TensorSnapshot]| is_foreign(&parts[0], context) && parts.iter().all(|part| part.shape() == parts[0].shape());
+        let fusable = |parts: &[TensorSnapshot]| {
+            is_foreign(&parts[0], context) && parts.iter().all(|part| part.shape() == parts[0].shape())
+        };
         snapshots = join_where(snapshots, &parts, &format!("in_proj_{leaf}"), 0, fusable)?;
     }
     let rename = |mut snapshot: TensorSnapshot| {
@@ -75,7 +82,9 @@ pub(super) fn join(mut snapshots: Vec<TensorSnapshot>, context: &AdaptContext<'_
         for (name, layer) in SEPARATE.iter().zip(INPUTS) {
             snapshot = renamed(snapshot, &format!("{layer}.weight"), name);
         }
-        LEAVES.iter().fold(snapshot, |snapshot, leaf| renamed(snapshot, &format!("output.{leaf}"), &format!("out_proj.{leaf}")))
+        LEAVES
+            .iter()
+            .fold(snapshot, |snapshot, leaf| renamed(snapshot, &format!("output.{leaf}"), &format!("out_proj.{leaf}")))
     };
     Ok(snapshots.into_iter().map(rename).collect())
 }

@@ -29,7 +29,12 @@ pub struct AdaptContext<'a> {
 }
 
 impl<'a> AdaptContext<'a> {
-    pub(crate) fn loading(tree: Option<&'a Tree>, stated: &'a LayoutMap, recorded: Option<Layout>, snapshots: &[TensorSnapshot]) -> Self {
+    pub(crate) fn loading(
+        tree: Option<&'a Tree>,
+        stated: &'a LayoutMap,
+        recorded: Option<Layout>,
+        snapshots: &[TensorSnapshot],
+    ) -> Self {
         let found = || snapshots.iter().any(|snapshot| snapshot.layout == Some(Layout::Burn)).then_some(Layout::Burn);
         let whole = Some(stated.whole.or(recorded).or_else(found).unwrap_or_default());
         Self { direction: Some(Direction::Load), tree, stated: Some(stated), whole, ..Self::default() }
@@ -73,7 +78,11 @@ impl<'a> AdaptContext<'a> {
 }
 
 /// Runs the caller's adapter, and then converts to the module's layout unless that adapter does.
-pub(crate) fn adapt_for_load(mut snapshots: Vec<TensorSnapshot>, adapter: Option<&dyn Adapter>, context: &mut AdaptContext<'_>) -> Result<Vec<TensorSnapshot>> {
+pub(crate) fn adapt_for_load(
+    mut snapshots: Vec<TensorSnapshot>,
+    adapter: Option<&dyn Adapter>,
+    context: &mut AdaptContext<'_>,
+) -> Result<Vec<TensorSnapshot>> {
     let stated = context.stated.and_then(|stated| stated.whole);
     for snapshot in &mut snapshots {
         snapshot.layout = stated.or(snapshot.layout).or(Some(Layout::PyTorch));
@@ -88,7 +97,8 @@ pub(crate) fn adapt_for_load(mut snapshots: Vec<TensorSnapshot>, adapter: Option
         }
     }
     let names_burn = context.stated.is_some_and(|stated| !stated.paths.is_empty());
-    let has_burn = context.whole == Some(Layout::Burn) || snapshots.iter().any(|snapshot| snapshot.layout == Some(Layout::Burn));
+    let has_burn =
+        context.whole == Some(Layout::Burn) || snapshots.iter().any(|snapshot| snapshot.layout == Some(Layout::Burn));
     if given.is_some() || context.tree.is_none() || !(has_burn || names_burn) {
         return Ok(snapshots);
     }
@@ -96,7 +106,11 @@ pub(crate) fn adapt_for_load(mut snapshots: Vec<TensorSnapshot>, adapter: Option
 }
 
 /// Converts to the file's layout unless the caller's adapter does, and then runs that adapter.
-pub(crate) fn adapt_for_save(mut snapshots: Vec<TensorSnapshot>, adapter: Option<&dyn Adapter>, context: &mut AdaptContext<'_>) -> Result<Vec<TensorSnapshot>> {
+pub(crate) fn adapt_for_save(
+    mut snapshots: Vec<TensorSnapshot>,
+    adapter: Option<&dyn Adapter>,
+    context: &mut AdaptContext<'_>,
+) -> Result<Vec<TensorSnapshot>> {
     let given = adapter.and_then(Adapter::layout);
     let is_asked = context.stated.is_some_and(|stated| *stated != LayoutMap::default());
     if given.is_none() && is_asked {

@@ -93,7 +93,8 @@ pub(super) fn join_where(
     let positions: HashMap<&str, usize> = snapshots.iter().map(TensorSnapshot::full_path).zip(0..).collect();
     let mut result: Vec<_> = snapshots.iter().cloned().map(Some).collect();
     for stem in snapshots.iter().filter_map(|snapshot| stem(snapshot.full_path(), first)) {
-        let set: Option<Vec<usize>> = parts.iter().map(|part| positions.get(format!("{stem}{part}").as_str()).copied()).collect();
+        let set: Option<Vec<usize>> =
+            parts.iter().map(|part| positions.get(format!("{stem}{part}").as_str()).copied()).collect();
         let Some(set) = set else { continue };
         let members: Vec<_> = set.iter().map(|&position| snapshots[position].clone()).collect();
         if wanted(&members) {

@@ -8,8 +8,21 @@ use crate::store::container::same_kind;
 
 /// Batch norm is left out, because small variances underflow in f16.
 const DEFAULT_MODULES: [&str; 15] = [
-    "Linear", "Embedding", "MultiheadAttention", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d",
-    "ConvTranspose3d", "DeformConv2d", "LayerNorm", "GroupNorm", "InstanceNorm", "RMSNorm", "PReLU",
+    "Linear",
+    "Embedding",
+    "MultiheadAttention",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "DeformConv2d",
+    "LayerNorm",
+    "GroupNorm",
+    "InstanceNorm",
+    "RMSNorm",
+    "PReLU",
 ];
 
 /// Turns f32 into a half type and, except on a save, that type into f32, in modules of chosen kinds.
@@ -64,12 +77,13 @@ impl HalfPrecisionAdapter {
 
 impl Adapter for HalfPrecisionAdapter {
     fn adapt(&self, snapshots: Vec<TensorSnapshot>, context: &mut AdaptContext<'_>) -> Result<Vec<TensorSnapshot>> {
-        let adapt = |snapshot: TensorSnapshot| {
-            match snapshot.dtype().filter(|_| snapshot.module().is_some_and(|module| module.is_any(&self.modules))) {
-                Some(DType::F32) => snapshot.to_dtype(self.half),
-                Some(dtype) if dtype == self.half && !context.is_saving() => snapshot.to_dtype(DType::F32),
-                _ => Ok(snapshot),
-            }
+        let adapt = |snapshot: TensorSnapshot| match snapshot
+            .dtype()
+            .filter(|_| snapshot.module().is_some_and(|module| module.is_any(&self.modules)))
+        {
+            Some(DType::F32) => snapshot.to_dtype(self.half),
+            Some(dtype) if dtype == self.half && !context.is_saving() => snapshot.to_dtype(DType::F32),
+            _ => Ok(snapshot),
         };
         snapshots.into_iter().map(adapt).collect()
     }

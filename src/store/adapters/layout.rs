@@ -4,16 +4,20 @@ use std::collections::BTreeMap;
 
 use super::context::AdaptContext;
 use super::{Adapter, attention, stem};
+use crate::Layout;
 use crate::error::{Result, bail};
 use crate::store::TensorSnapshot;
 use crate::store::renumber::Translation;
-use crate::Layout;
 
 const NORMS: [&str; 4] = ["BatchNorm", "LayerNorm", "GroupNorm", "InstanceNorm"];
 
 /// Kinds of module, and what PyTorch and Burn call one of their tensors.
-const NAMES: [(&[&str], &str, &str); 4] =
-    [(&NORMS, "weight", "gamma"), (&NORMS, "bias", "beta"), (&["RMSNorm"], "weight", "gamma"), (&["PReLU"], "weight", "alpha")];
+const NAMES: [(&[&str], &str, &str); 4] = [
+    (&NORMS, "weight", "gamma"),
+    (&NORMS, "bias", "beta"),
+    (&["RMSNorm"], "weight", "gamma"),
+    (&["PReLU"], "weight", "alpha"),
+];
 
 /// What PyTorch's batch norm has and Burn's lacks.
 const COUNTER: &str = "num_batches_tracked";
@@ -82,7 +86,11 @@ impl Conversion {
         if self.to == Layout::Burn { Layout::PyTorch } else { Layout::Burn }
     }
 
-    pub fn run(&self, mut snapshots: Vec<TensorSnapshot>, context: &mut AdaptContext<'_>) -> Result<Vec<TensorSnapshot>> {
+    pub fn run(
+        &self,
+        mut snapshots: Vec<TensorSnapshot>,
+        context: &mut AdaptContext<'_>,
+    ) -> Result<Vec<TensorSnapshot>> {
         // Paths of modules change only where the file as a whole has the other layout.
         let whole = !self.automatic || context.whole == Some(Layout::Burn);
         let tree = context.tree.filter(|_| whole);
@@ -93,7 +101,11 @@ impl Conversion {
             false => Translation::with_burn(tree, stored, &self.variants),
         });
         let rename = |snapshots: Vec<TensorSnapshot>, rename: &dyn Fn(&str) -> String| -> Vec<_> {
-            snapshots.into_iter().map(|snapshot| (rename(snapshot.full_path()), snapshot)).map(|(path, snapshot)| snapshot.with_path(&path)).collect()
+            snapshots
+                .into_iter()
+                .map(|snapshot| (rename(snapshot.full_path()), snapshot))
+                .map(|(path, snapshot)| snapshot.with_path(&path))
+                .collect()
         };
 
         if let Some(translation) = translation.as_ref().filter(|_| context.is_loading()) {
@@ -122,11 +134,21 @@ impl Conversion {
     }
 
     /// Gives one tensor the name and shape that its layer has in the other layout, or drops it.
-    fn convert(&self, mut snapshot: TensorSnapshot, any_marked: bool, whole: bool, context: &AdaptContext<'_>) -> Result<Option<TensorSnapshot>> {
+    fn convert(
+        &self,
+        mut snapshot: TensorSnapshot,
+        any_marked: bool,
+        whole: bool,
+        context: &AdaptContext<'_>,
+    ) -> Result<Option<TensorSnapshot>> {
         let path = snapshot.full_path().to_owned();
         let (own, wanted) = if context.is_saving() {
             let known = snapshot.layout.filter(|_| self.automatic || snapshot.containers.is_none());
-            let wanted = if self.automatic { context.asked_for(&path).or(known).or(context.whole) } else { context.stated_for(&path) };
+            let wanted = if self.automatic {
+                context.asked_for(&path).or(known).or(context.whole)
+            } else {
+                context.stated_for(&path)
+            };
             (known, wanted.unwrap_or(self.to))
         } else {
             // An adapter that the caller chose overrules a file's record, but not the exceptions in it.

@@ -119,7 +119,8 @@ impl Words {
 
     fn has_clean_padding(&self, bytes: &[u8]) -> bool {
         (self.line..self.padded_line()).all(|along| {
-            (0..self.outer * self.inner).all(|at| self.read(bytes, self.field(at / self.inner, along, at % self.inner)) == 0)
+            (0..self.outer * self.inner)
+                .all(|at| self.read(bytes, self.field(at / self.inner, along, at % self.inner)) == 0)
         })
     }
 }
@@ -140,7 +141,8 @@ pub(super) struct Arrangement {
 /// Whether each block of `block` over `shape` is also a run of the flattened tensor.
 pub(super) fn blocks_are_runs(shape: &[usize], block: &[usize]) -> bool {
     let first = block.iter().position(|&extent| extent > 1).unwrap_or(block.len());
-    (first..block.len()).all(|dim| if dim == first { shape[dim].is_multiple_of(block[dim]) } else { shape[dim] == block[dim] })
+    (first..block.len())
+        .all(|dim| if dim == first { shape[dim].is_multiple_of(block[dim]) } else { shape[dim] == block[dim] })
 }
 
 /// The distinct arrangements of `scheme` over `shape` that take `len` bytes.
@@ -179,7 +181,15 @@ pub(super) fn candidates(scheme: &QuantScheme, shape: &[usize], len: usize) -> V
                 };
                 if fits && !found.iter().any(known) {
                     let (tiled, block) = (tiled.clone(), block.clone());
-                    found.push(Arrangement { words, scales: start..end, scale, tiled, block, packing, blocks: *blocks });
+                    found.push(Arrangement {
+                        words,
+                        scales: start..end,
+                        scale,
+                        tiled,
+                        block,
+                        packing,
+                        blocks: *blocks,
+                    });
                 }
             }
         }
@@ -197,7 +207,10 @@ pub(super) fn settle(scheme: &QuantScheme, shape: &[usize], bytes: &[u8], readin
     };
     prefer(&|one| Some(one.blocks) == reading.blocks);
     prefer(&|one| Some(one.packing) == reading.packing);
-    prefer(&|one| one.words.has_clean_padding(bytes) && bytes[one.words.byte_len()..one.scales.start].iter().all(|&byte| byte == 0));
+    prefer(&|one| {
+        one.words.has_clean_padding(bytes)
+            && bytes[one.words.byte_len()..one.scales.start].iter().all(|&byte| byte == 0)
+    });
     let differ = |aspect: fn(&Arrangement) -> bool| left.iter().any(|one| aspect(one) != aspect(&left[0]));
     match &left[..] {
         [one] => Ok(one.clone()),

@@ -101,8 +101,11 @@ impl Quantized {
     /// The block scales, each multiplied by the tensor's scale if there is one.
     fn scales(&self, arrangement: &Arrangement) -> Vec<f32> {
         let bytes = self.storage.bytes();
-        let global = self.scheme().global.and_then(|global| codes::scales(&bytes[arrangement.scales.end..], global).next());
-        codes::scales(&bytes[arrangement.scales.clone()], arrangement.scale).map(|scale| global.unwrap_or(1.0) * scale).collect()
+        let global =
+            self.scheme().global.and_then(|global| codes::scales(&bytes[arrangement.scales.end..], global).next());
+        codes::scales(&bytes[arrangement.scales.clone()], arrangement.scale)
+            .map(|scale| global.unwrap_or(1.0) * scale)
+            .collect()
     }
 
     /// The type that the codes really have.
@@ -171,7 +174,12 @@ impl Quantized {
 }
 
 /// Cuts `len` elements from the `first`th into runs that lie in one block each, and numbers those blocks.
-pub(super) fn block_runs(shape: &[usize], block: &[usize], first: usize, len: usize) -> impl Iterator<Item = (std::ops::Range<usize>, usize)> {
+pub(super) fn block_runs(
+    shape: &[usize],
+    block: &[usize],
+    first: usize,
+    len: usize,
+) -> impl Iterator<Item = (std::ops::Range<usize>, usize)> {
     let mut done = 0;
     std::iter::from_fn(move || {
         if done == len {

@@ -62,17 +62,29 @@ pub(super) fn quantize(array: &Array, bits: usize, block: Option<&[usize]>, dial
 }
 
 fn check_block(shape: &[usize], block: &[usize]) -> Result<()> {
-    if !(1..=MAX_BLOCK_RANK).contains(&block.len()) || block.iter().any(|extent| !(1..=MAX_BLOCK_EXTENT).contains(extent)) {
+    if !(1..=MAX_BLOCK_RANK).contains(&block.len())
+        || block.iter().any(|extent| !(1..=MAX_BLOCK_EXTENT).contains(extent))
+    {
         bail!(Value, "a block has 1 to {MAX_BLOCK_RANK} extents of 1 to {MAX_BLOCK_EXTENT}, not {block:?}");
     }
-    if block.len() > shape.len() || shape.iter().rev().zip(block.iter().rev()).any(|(extent, width)| extent % width != 0) {
+    if block.len() > shape.len()
+        || shape.iter().rev().zip(block.iter().rev()).any(|(extent, width)| extent % width != 0)
+    {
         bail!(Value, "block {block:?} does not divide the trailing dimensions of shape {shape:?}");
     }
     Ok(())
 }
 
 fn scheme(value: QuantValue, block: Option<Shape>, dialect: Dialect) -> QuantScheme {
-    QuantScheme { dialect, value, store: QuantStore::PackedU32(0), scale: ScaleType::F32, block, global: None, lookup: false }
+    QuantScheme {
+        dialect,
+        value,
+        store: QuantStore::PackedU32(0),
+        scale: ScaleType::F32,
+        block,
+        global: None,
+        lookup: false,
+    }
 }
 
 /// The format in which we store `shape`, with f32 scales, and how its values are packed.
@@ -97,7 +109,12 @@ pub(super) fn plan(shape: &[usize], value: QuantValue, block: Option<Shape>, dia
 }
 
 /// Packs `codes`, given one a byte, and appends the bytes of their f32 `scales`.
-pub(super) fn assemble(codes: &[u8], scales: &[u8], shape: &[usize], (format, words): (QuantFormat, Words)) -> Result<Quantized> {
+pub(super) fn assemble(
+    codes: &[u8],
+    scales: &[u8],
+    shape: &[usize],
+    (format, words): (QuantFormat, Words),
+) -> Result<Quantized> {
     let mut bytes = Allocation::zeroed(format.len)?;
     words.pack(codes, &mut bytes);
     bytes[words.byte_len()..].copy_from_slice(scales);

@@ -1,0 +1,60 @@
+//! Whatever Python may save or load, as snapshots with labels.
+
+use pyo3::prelude::*;
+
+use super::errors::about;
+use super::factory::borrow;
+use super::labels;
+use super::module::Described;
+use super::snapshot::{PySnapshot, unwrap_all};
+use crate::formats::Labels;
+use crate::store::{Contents, Tree};
+use crate::{LayoutMap, TensorSnapshot};
+
+/// It is used once, by the call that it was made for.
+#[pyclass(name = "Contents", module = "fatwood._native")]
+pub(super) struct PyContents(pub Contents);
+
+#[pymethods]
+impl PyContents {
+    #[staticmethod]
+    fn of_module(module: Described) -> Self {
+        Self(Contents::of_module(Tree::of(&module)))
+    }
+
+    #[staticmethod]
+    fn of_snapshots(snapshots: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(Contents { snapshots: unwrap_all(snapshots)?, ..Contents::default() }))
+    }
+
+    #[staticmethod]
+    fn of_mapping(
+        tensors: &Bound<'_, PyAny>,
+        metadata: &Bound<'_, PyAny>,
+        scalars: &Bound<'_, PyAny>,
+        layout: Option<LayoutMap>,
+    ) -> PyResult<Self> {
+        let mut snapshots = Vec::new();
+        labels::each_entry("the state", tensors, |name, value| {
+            snapshots.push(match value.cast::<PySnapshot>() {
+                Ok(snapshot) => snapshot.get().0.clone().with_path(name),
+                Err(_) => TensorSnapshot::from_tensor(
+                    name,
+                    &borrow(value).map_err(|error| about(value.py(), error, &format!("tensor {name:?}")))?,
+                ),
+            });
+            Ok(())
+        })?;
+        let metadata = labels::strings("metadata", metadata)?.into_iter().collect();
+        Ok(Self(Contents::labelled(
+            snapshots,
+            Labels { metadata, scalars: labels::scalars(scalars)?, layout: layout.unwrap_or_default() },
+        )))
+    }
+}
+
+impl PyContents {
+    pub fn take(&mut self) -> Contents {
+        std::mem::take(&mut self.0)
+    }
+}

@@ -1,0 +1,103 @@
+//! Copies and pickles of tensors, which keep their class and attributes.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyTuple, PyType};
+
+use super::buffer_protocol::borrow_bytes;
+use super::detach_if_long;
+use super::errors::value_error;
+use super::slots::{PyBuffer, PyParameter};
+use super::tensor::PyTensor;
+use crate::tensor::Role;
+use crate::{ParamId, Store, Tensor, TensorSnapshot};
+
+/// A finished slot, which the constructors of `Parameter` and `Buffer` take as it is.
+#[pyclass(frozen, module = "fatwood._native")]
+pub(super) struct Ready(pub Tensor);
+
+/// `tensor` as an instance of `class`, whose own constructor is not run.
+fn wrap<'py>(class: &Bound<'py, PyType>, tensor: Tensor) -> PyResult<Bound<'py, PyAny>> {
+    let py = class.py();
+    let base = match tensor.role() {
+        Role::Plain => return Ok(Bound::new(py, PyTensor(tensor))?.into_any()),
+        Role::Parameter => py.get_type::<PyParameter>(),
+        Role::Buffer { .. } => py.get_type::<PyBuffer>(),
+    };
+    base.call_method1("__new__", (class, Ready(tensor)))
+}
+
+fn attributes<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
+    object.getattr_opt("__dict__")
+}
+
+/// `tensor` with the class and attributes of `model`, unless it is a plain tensor.
+pub(super) fn wrap_like<'py>(model: &Bound<'py, PyTensor>, tensor: Tensor) -> PyResult<Bound<'py, PyAny>> {
+    let copy = wrap(&model.get_type(), tensor)?;
+    if let Some((own, others)) = attributes(&copy)?.zip(attributes(model)?) {
+        own.call_method1("update", (others,))?;
+    }
+    Ok(copy)
+}
+
+/// A copy of a Parameter is another parameter, so it gets an id of its own.
+pub(super) fn deep_copy<'py>(
+    original: &Bound<'py, PyTensor>,
+    memo: &Bound<'py, PyDict>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (py, tensor) = (original.py(), &original.get().0);
+    // Shallow copies are different objects for one tensor, and must stay one.
+    let key = ("fatwood.Tensor", tensor.identity());
+    if let Some(copy) = memo.get_item(key)? {
+        return Ok(copy);
+    }
+    let copied = tensor.with_value(detach_if_long(py, tensor.nbytes(), || tensor.value().copy())?);
+    if tensor.role() == Role::Parameter {
+        copied.set_id(ParamId::random());
+    }
+    let copy = wrap(&original.get_type(), copied)?;
+    memo.set_item(key, &copy)?;
+    if let Some((own, others)) = attributes(&copy)?.zip(attributes(original)?) {
+        own.call_method1("update", (py.import("copy")?.call_method1("deepcopy", (others, memo))?,))?;
+    }
+    Ok(copy)
+}
+
+/// A pickle holds the tensor as a Burnpack of one entry, so it stays readable as files do.
+pub(super) fn reduce<'py>(original: &Bound<'py, PyTensor>) -> PyResult<Bound<'py, PyTuple>> {
+    let (py, tensor) = (original.py(), &original.get().0);
+    let mut store = Store::in_memory().clear_metadata();
+    detach_if_long(py, tensor.nbytes(), || store.save_snapshots(vec![TensorSnapshot::from_tensor("", tensor)]))?;
+    let persistent = tensor.role() == Role::Buffer { persistent: true };
+    let arguments = (original.get_type(), to_bytes(py, store.get_bytes()?)?, tensor.requires_grad(), persistent);
+    (py.import("fatwood._native")?.getattr("_unpickle")?, arguments, attributes(original)?).into_pyobject(py)
+}
+
+/// A copy as `bytes`, or `MemoryError`.
+pub(super) fn to_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+    PyBytes::new_with(py, bytes.len(), |copy| {
+        copy.copy_from_slice(bytes);
+        Ok(())
+    })
+}
+
+#[pyfunction]
+pub(super) fn _unpickle<'py>(
+    cls: &Bound<'py, PyType>,
+    file: &Bound<'_, PyAny>,
+    requires_grad: bool,
+    persistent: bool,
+) -> PyResult<Bound<'py, PyAny>> {
+    let bytes = borrow_bytes(file)?;
+    let state = detach_if_long(cls.py(), bytes.len(), || Store::from_storage(bytes).zero_copy(false).load())?;
+    let stored = state.get("").ok_or_else(|| value_error("the pickle holds no tensor".into()))?;
+    let (role, id) = if cls.is_subclass_of::<PyParameter>()? {
+        (Role::Parameter, stored.id().or_else(|| Some(ParamId::random())))
+    } else if cls.is_subclass_of::<PyBuffer>()? {
+        (Role::Buffer { persistent }, stored.id())
+    } else {
+        (Role::Plain, stored.id())
+    };
+    let tensor = Tensor::assemble(stored.value(), role, id, false);
+    tensor.set_requires_grad(requires_grad)?;
+    wrap(cls, tensor)
+}

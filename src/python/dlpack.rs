@@ -1,0 +1,276 @@
+//! DLPack in both directions, in its versioned and its legacy form.
+
+use std::ffi::{CStr, c_void};
+use std::ptr;
+use std::sync::Arc;
+
+use pyo3::exceptions::{PyBufferError, PyTypeError};
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::IntoPyDict;
+
+use super::errors::{type_error, value_error};
+use super::tensor::PyTensor;
+use super::{detach_if_long, type_name};
+use crate::limits::MAX_RANK;
+use crate::tensor::{Array, Foreign, Geometry, Shape, byte_len};
+use crate::{DType, Tensor};
+
+/// The device type and index of main memory.
+pub(super) const CPU: (i32, i32) = (1, 0);
+const PINNED: i32 = 3;
+const READ_ONLY: u64 = 1;
+const COPIED: u64 = 2;
+
+#[repr(C)]
+struct Description {
+    data: *mut c_void,
+    device: [i32; 2],
+    rank: i32,
+    code: u8,
+    bits: u8,
+    lanes: u16,
+    shape: *const i64,
+    strides: *const i64,
+    byte_offset: u64,
+}
+
+#[repr(C)]
+struct Legacy {
+    description: Description,
+    context: *mut c_void,
+    deleter: Option<unsafe extern "C" fn(*mut Self)>,
+}
+
+#[repr(C)]
+struct Versioned {
+    version: [u32; 2],
+    context: *mut c_void,
+    deleter: Option<unsafe extern "C" fn(*mut Self)>,
+    flags: u64,
+    description: Description,
+}
+
+/// Either form of managed tensor.
+trait Managed: Sized + 'static {
+    /// The capsule's name before and after a consumer has taken it.
+    const NAMES: [&'static CStr; 2];
+
+    fn new(description: Description, flags: u64) -> Self;
+    fn deleter(&self) -> Option<unsafe extern "C" fn(*mut Self)>;
+    /// The description and the flags, unless the version is one that we cannot read.
+    fn contents(&self) -> Option<(&Description, u64)>;
+}
+
+impl Managed for Legacy {
+    const NAMES: [&'static CStr; 2] = [c"dltensor", c"used_dltensor"];
+
+    fn new(description: Description, _: u64) -> Self {
+        Self { description, context: ptr::null_mut(), deleter: Some(free_export) }
+    }
+
+    fn deleter(&self) -> Option<unsafe extern "C" fn(*mut Self)> {
+        self.deleter
+    }
+
+    fn contents(&self) -> Option<(&Description, u64)> {
+        Some((&self.description, 0))
+    }
+}
+
+impl Managed for Versioned {
+    const NAMES: [&'static CStr; 2] = [c"dltensor_versioned", c"used_dltensor_versioned"];
+
+    fn new(description: Description, flags: u64) -> Self {
+        Self { version: [1, 0], context: ptr::null_mut(), deleter: Some(free_export), flags, description }
+    }
+
+    fn deleter(&self) -> Option<unsafe extern "C" fn(*mut Self)> {
+        self.deleter
+    }
+
+    fn contents(&self) -> Option<(&Description, u64)> {
+        (self.version[0] == 1).then_some((&self.description, self.flags))
+    }
+}
+
+fn type_code(dtype: DType) -> u8 {
+    match (dtype, dtype.integer_range()) {
+        (_, Some((0, _))) => 1,
+        (_, Some(_)) => 0,
+        (DType::BF16, _) => 4,
+        (DType::Bool, _) => 6,
+        _ => 2,
+    }
+}
+
+/// A managed tensor of ours, followed by what it points into.
+#[repr(C)]
+struct Export<M> {
+    managed: M,
+    dims: Vec<i64>,
+    array: Array,
+}
+
+/// May run on any thread and without the GIL, so it touches no Python object.
+unsafe extern "C" fn free_export<M>(managed: *mut M) {
+    // SAFETY: `capsule` made this pointer from a boxed export, whose first field it is.
+    drop(unsafe { Box::from_raw(managed.cast::<Export<M>>()) });
+}
+
+unsafe extern "C" fn free_if_unused<M: Managed>(capsule: *mut ffi::PyObject) {
+    // SAFETY: a capsule that still has its first name still owns its export.
+    unsafe {
+        if ffi::PyCapsule_IsValid(capsule, M::NAMES[0].as_ptr()) == 1 {
+            free_export::<M>(ffi::PyCapsule_GetPointer(capsule, M::NAMES[0].as_ptr()).cast());
+        }
+    }
+}
+
+fn capsule<M: Managed>(py: Python<'_>, array: Array, flags: u64) -> PyResult<Bound<'_, PyAny>> {
+    let (geometry, dtype) = (array.geometry(), array.dtype());
+    let extents = geometry.shape.iter().map(|&extent| extent as i64);
+    let dims: Vec<i64> = extents.chain(geometry.byte_strides(1).into_iter().map(|stride| stride as i64)).collect();
+    let description = Description {
+        data: array.as_ptr().cast(),
+        device: CPU.into(),
+        rank: geometry.rank() as i32,
+        code: type_code(dtype),
+        bits: dtype.size() as u8 * 8,
+        lanes: 1,
+        shape: dims.as_ptr(),
+        strides: dims[geometry.rank()..].as_ptr(),
+        byte_offset: 0,
+    };
+    let export = Box::into_raw(Box::new(Export { managed: M::new(description, flags), dims, array }));
+    // SAFETY: the name is static, and the export is freed once: by the capsule, its consumer, or here.
+    unsafe {
+        let capsule = ffi::PyCapsule_New(export.cast(), M::NAMES[0].as_ptr(), Some(free_if_unused::<M>));
+        Bound::from_owned_ptr_or_err(py, capsule).inspect_err(|_| drop(Box::from_raw(export)))
+    }
+}
+
+/// Why torch could not safely be given this memory: it ignores the read-only flag, and aborts on negative strides.
+pub(super) fn obstacle(array: &Array) -> Option<&'static str> {
+    if array.numel() > 0 && !array.storage().is_writable() {
+        return Some("its memory is read-only");
+    }
+    array.geometry().byte_strides(1).iter().any(|&stride| stride < 0).then_some("it has a negative stride")
+}
+
+pub(super) fn export(
+    py: Python<'_>,
+    mut array: Array,
+    versioned: bool,
+    copy: Option<bool>,
+) -> PyResult<Bound<'_, PyAny>> {
+    let copied = match (obstacle(&array), copy) {
+        (Some(obstacle), Some(false)) => {
+            return Err(PyBufferError::new_err(format!(
+                "the tensor cannot be exported without a copy, because {obstacle}"
+            )));
+        }
+        (obstacle, copy) => obstacle.is_some() || copy == Some(true),
+    };
+    if copied {
+        array = detach_if_long(py, array.nbytes(), || array.copy_as(array.dtype()))?;
+    }
+    let flags = if copied { COPIED } else { 0 };
+    if versioned { capsule::<Versioned>(py, array, flags) } else { capsule::<Legacy>(py, array, flags) }
+}
+
+/// A tensor over the memory of any object that has `__dlpack__`.
+#[pyfunction]
+pub(super) fn from_dlpack(source: &Bound<'_, PyAny>) -> PyResult<PyTensor> {
+    if let Ok(own) = source.cast::<PyTensor>() {
+        return Ok(PyTensor(own.get().0.detach()));
+    }
+    if let Some(tensor) = super::numpy::borrow(source)? {
+        return Ok(PyTensor(tensor));
+    }
+    let py = source.py();
+    let mut capsule = source.clone();
+    if source.hasattr("__dlpack__")? {
+        // Torch refuses to export a tensor that requires grad, and exports a lazily negated one with the wrong sign.
+        let source = if source.hasattr("resolve_neg")? {
+            &source.call_method0("detach")?.call_method0("resolve_neg")?
+        } else {
+            source
+        };
+        capsule = match source.call_method("__dlpack__", (), Some(&[("max_version", (1, 0))].into_py_dict(py)?)) {
+            Err(error) if error.is_instance_of::<PyTypeError>(py) => source.call_method0("__dlpack__")?,
+            capsule => capsule?,
+        };
+    }
+    let tensor = consume::<Versioned>(&capsule).or_else(|| consume::<Legacy>(&capsule));
+    let unusable = || {
+        Err(type_error(format!(
+            "from_dlpack() takes an object with __dlpack__ or an unused capsule, not {}",
+            type_name(source)
+        )))
+    };
+    tensor.unwrap_or_else(unusable).map(PyTensor)
+}
+
+/// A producer's managed tensor, which it gets back on drop.
+struct Import<M: Managed>(*mut M);
+
+// SAFETY: DLPack lets the deleter run on any thread.
+unsafe impl<M: Managed> Send for Import<M> {}
+// SAFETY: the pointer is not used through a shared reference.
+unsafe impl<M: Managed> Sync for Import<M> {}
+
+impl<M: Managed> Drop for Import<M> {
+    fn drop(&mut self) {
+        // SAFETY: renaming the capsule made the tensor ours to delete, once.
+        unsafe { (*self.0).deleter().inspect(|deleter| deleter(self.0)) };
+    }
+}
+
+fn consume<M: Managed>(capsule: &Bound<'_, PyAny>) -> Option<PyResult<Tensor>> {
+    // SAFETY: a capsule of this name holds a managed tensor, which is valid until it is deleted.
+    unsafe {
+        if ffi::PyCapsule_IsValid(capsule.as_ptr(), M::NAMES[0].as_ptr()) != 1 {
+            return None;
+        }
+        let managed = ffi::PyCapsule_GetPointer(capsule.as_ptr(), M::NAMES[0].as_ptr()).cast::<M>();
+        ffi::PyCapsule_SetName(capsule.as_ptr(), M::NAMES[1].as_ptr());
+        let owner = Arc::new(Import(managed));
+        Some(match (*managed).contents() {
+            Some((description, flags)) => import(description, flags, owner),
+            None => Err(value_error("the tensor has a version of DLPack other than 1".into())),
+        })
+    }
+}
+
+/// # Safety
+///
+/// `description` must be valid, and `owner` must keep its memory alive.
+unsafe fn import(description: &Description, flags: u64, owner: Arc<dyn Send + Sync>) -> PyResult<Tensor> {
+    let &Description { data, device, rank, code, bits, lanes, shape, strides, byte_offset } = description;
+    if device[0] != CPU.0 && device[0] != PINNED {
+        return Err(value_error(format!(
+            "the tensor is on a device of DLPack type {}; move it to the CPU first",
+            device[0]
+        )));
+    }
+    let is_match =
+        |dtype: &DType| (type_code(*dtype), dtype.size() * 8, 1) == (code, bits.into(), lanes) && dtype.plain().is_ok();
+    let Some(dtype) = DType::ALL.into_iter().find(is_match) else {
+        return Err(type_error(format!("the DLPack dtype of code {code} and {bits} bits is not supported")));
+    };
+    if !(0..=MAX_RANK as i32).contains(&rank) {
+        return Err(value_error(format!("{rank} dimensions are more than the limit of {MAX_RANK}")));
+    }
+    // SAFETY: the shape, and the strides unless they are null, have `rank` entries.
+    let read = |dims: *const i64| (0..rank as usize).map(move |dim| unsafe { *dims.add(dim) } as isize);
+    let shape: Shape = read(shape).map(|extent| extent as usize).collect();
+    byte_len(&shape, dtype.size())?;
+    let strides = match strides.is_null() {
+        true => Geometry::contiguous(&shape).byte_strides(dtype.size()),
+        false => read(strides).map(|stride| stride.saturating_mul(dtype.size() as isize)).collect(),
+    };
+    let data = data.cast::<u8>().wrapping_add(byte_offset as usize);
+    // SAFETY: by the caller's word.
+    Ok(unsafe { Foreign { owner, data, dtype, shape, strides, writable: flags & READ_ONLY == 0 }.into_array() }?.into())
+}

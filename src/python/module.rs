@@ -1,0 +1,122 @@
+//! A Python module as the store sees it, and the operations on its slots.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use super::contents::PyContents;
+use super::device::destination;
+use super::errors::value_error;
+use super::report::PyApplyResult;
+use super::snapshot::{PySnapshot, wrap_all};
+use super::tensor::PyTensor;
+use crate::adapters::{Adapter, ChainAdapter};
+use crate::store::{self, Commit, Rules, Tree};
+use crate::{DType, Device, LayoutMap, Module, PathFilter, Tensor, Visitor};
+
+/// Modules may nest this deep, which keeps the recursion over them well within the stack.
+const MAX_DEPTH: usize = 256;
+
+/// What `nn.Module._describe` gives.
+pub(super) struct Described {
+    name: String,
+    kind: Option<String>,
+    tensors: Vec<(String, Tensor)>,
+    children: Vec<(String, Self)>,
+}
+
+impl Described {
+    fn read(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Self> {
+        if depth > MAX_DEPTH {
+            return Err(value_error(format!("modules are nested deeper than the limit of {MAX_DEPTH}")));
+        }
+        type Members<T> = Vec<(String, T)>;
+        let (name, kind, tensors, children): (_, _, Members<Bound<'_, PyTensor>>, Members<Bound<'_, PyAny>>) =
+            object.extract()?;
+        let tensors = tensors.into_iter().map(|(name, tensor)| (name, tensor.get().0.clone())).collect();
+        let children = children.into_iter().map(|(name, child)| Ok((name, Self::read(&child, depth + 1)?)));
+        Ok(Self { name, kind, tensors, children: children.collect::<PyResult<_>>()? })
+    }
+}
+
+impl FromPyObject<'_, '_> for Described {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Self::read(&object.call_method0("_describe")?, 0)
+    }
+}
+
+impl Module for Described {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.tensors.iter().for_each(|(name, tensor)| visitor.slot(name, tensor));
+        self.children.iter().for_each(|(name, child)| visitor.module(name, child));
+    }
+
+    fn kind(&self) -> Option<&str> {
+        self.kind.as_deref()
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+#[pyfunction]
+pub(super) fn collect(
+    contents: &mut PyContents,
+    filter: Option<PathFilter>,
+    adapter: Option<ChainAdapter>,
+) -> PyResult<Vec<PySnapshot>> {
+    let adapter = adapter.as_ref().map(|adapter| adapter as &dyn Adapter);
+    Ok(wrap_all(store::collect(contents.take(), filter.as_ref(), adapter, &LayoutMap::default())?.0))
+}
+
+#[pyfunction]
+#[pyo3(signature = (module, contents, commit, *, filter=None, adapter=None, layout=None, allow_missing=false, refuse_unused=false, validate=true))]
+#[allow(clippy::too_many_arguments)]
+pub(super) fn apply(
+    py: Python<'_>,
+    module: Described,
+    contents: &mut PyContents,
+    commit: &str,
+    filter: Option<PathFilter>,
+    adapter: Option<ChainAdapter>,
+    layout: Option<LayoutMap>,
+    allow_missing: bool,
+    refuse_unused: bool,
+    validate: bool,
+) -> PyResult<PyApplyResult> {
+    let contents = contents.take();
+    let rules = Rules {
+        filter,
+        adapter: adapter.map(|adapter| Arc::new(adapter) as _),
+        layout: layout.unwrap_or_default(),
+        recorded: contents.labels.layout.whole,
+        allow_missing,
+        refuse_unused,
+        allow_mismatches: !validate,
+        commit: super::labels::choose(
+            "commit",
+            commit,
+            &[("adopt", Commit::Adopt), ("share", Commit::Share), ("copy", Commit::CopyInto)],
+        )?,
+        ..Rules::default()
+    };
+    Ok(PyApplyResult(py.detach(|| store::apply(&Tree::of(&module), contents.snapshots, &rules))?))
+}
+
+#[pyfunction]
+pub(super) fn cast_slots(
+    slots: Vec<Bound<'_, PyTensor>>,
+    args: &Bound<'_, PyTuple>,
+    device: Option<Device>,
+    dtype: Option<DType>,
+) -> PyResult<()> {
+    let slots: Vec<_> = slots.iter().map(|slot| slot.get().0.clone()).collect();
+    match destination(args, device, dtype)? {
+        (None | Some(Device::Cpu), Some(dtype)) => Ok(args.py().detach(|| store::cast_slots(&slots, dtype))?),
+        (None | Some(Device::Cpu), None) => Ok(()),
+    }
+}

@@ -1,0 +1,131 @@
+//! Python's numbers and nested lists.
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::{PyFloat, PyList, PyRange, PyTuple};
+
+use super::errors::{type_error, value_error};
+use super::type_name;
+use crate::limits::MAX_RANK;
+use crate::tensor::{Array, Shape};
+use crate::{DType, Scalar, Tensor};
+
+impl FromPyObject<'_, '_> for Scalar {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        if let Ok(float) = object.cast::<PyFloat>() {
+            return Ok(Self::Float(float.value()));
+        }
+        if let Ok(flag) = object.extract() {
+            return Ok(Self::Bool(flag));
+        }
+        if object.hasattr("__index__")? {
+            let too_large = |_| value_error(format!("{} does not fit in 64 bits", *object));
+            return object.extract().map(Self::Int).or_else(|_| object.extract().map(Self::UInt)).map_err(too_large);
+        }
+        object
+            .extract()
+            .map(Self::Float)
+            .map_err(|_| type_error(format!("expected a number, not {}", type_name(&object))))
+    }
+}
+
+impl<'py> IntoPyObject<'py> for Scalar {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        match self {
+            Self::Int(value) => value.into_bound_py_any(py),
+            Self::UInt(value) => value.into_bound_py_any(py),
+            Self::Float(value) => value.into_bound_py_any(py),
+            Self::Bool(value) => value.into_bound_py_any(py),
+        }
+    }
+}
+
+/// A tensor of a number, or of nested sequences of them.
+pub(super) fn from_nested(data: &Bound<'_, PyAny>, dtype: Option<DType>) -> PyResult<Tensor> {
+    let mut flat = Flat::default();
+    flat.add(data, 0)?;
+    let dtype = dtype.unwrap_or_else(|| Scalar::common_dtype(&flat.values));
+    Ok(Tensor::from_scalars(&flat.shape, dtype, |index| flat.values[index])?)
+}
+
+#[derive(Default)]
+struct Flat {
+    shape: Shape,
+    /// Whether the first innermost entry has been reached, which fixes the shape.
+    has_shape: bool,
+    values: Vec<Scalar>,
+}
+
+impl Flat {
+    fn add(&mut self, data: &Bound<'_, PyAny>, depth: usize) -> PyResult<()> {
+        let ragged = || value_error(format!("the nested sequences differ in length or depth at dimension {depth}"));
+        let is_sequence = |data: &Bound<'_, PyAny>| {
+            data.is_instance_of::<PyList>() || data.is_instance_of::<PyTuple>() || data.is_instance_of::<PyRange>()
+        };
+        let is_array = !data.is_instance_of::<PyFloat>() && !is_sequence(data) && data.hasattr("tolist")?;
+        let data = if is_array { &data.call_method0("tolist")? } else { data };
+        if !is_sequence(data) {
+            self.has_shape = true;
+            self.values.push(data.extract()?);
+            return if depth == self.shape.len() { Ok(()) } else { Err(ragged()) };
+        }
+        if depth == MAX_RANK {
+            return Err(value_error(format!("the sequences are nested deeper than the limit of {MAX_RANK}")));
+        }
+        let items = data.py().get_type::<PyTuple>().call1((data,))?.cast_into::<PyTuple>()?;
+        if !self.has_shape {
+            self.shape.push(items.len());
+            self.has_shape = items.is_empty();
+        }
+        if self.shape.get(depth) != Some(&items.len()) {
+            return Err(ragged());
+        }
+        items.iter().try_for_each(|item| self.add(&item, depth + 1))
+    }
+}
+
+/// The elements as nested lists; a number if there are no dimensions.
+pub(super) fn to_nested<'py>(py: Python<'py>, array: &Array) -> PyResult<Bound<'py, PyAny>> {
+    fn build<'py>(py: Python<'py>, array: &Array, dim: usize, outer: usize) -> PyResult<Bound<'py, PyAny>> {
+        let Some(&extent) = array.shape().get(dim) else { return array.get(outer).into_pyobject(py) };
+        py.check_signals()?;
+        let list = PyList::empty(py);
+        for index in 0..extent {
+            list.append(build(py, array, dim + 1, outer * extent + index)?)?;
+        }
+        Ok(list.into_any())
+    }
+    build(py, array, 0, 0)
+}
+
+/// Integers given one by one, or as one sequence: `zeros(2, 3)` or `zeros((2, 3))`.
+pub(super) fn spread(arguments: &Bound<'_, PyTuple>) -> PyResult<Vec<isize>> {
+    match arguments.get_item(0) {
+        Ok(only) if arguments.len() == 1 => integers(&only),
+        _ => integers(arguments),
+    }
+}
+
+/// An integer, or a sequence of them.
+pub(super) fn integers(argument: &Bound<'_, PyAny>) -> PyResult<Vec<isize>> {
+    let one = |item: &Bound<'_, PyAny>| match item.extract()? {
+        Scalar::Int(value) => Ok(value as isize),
+        other => Err(type_error(format!("expected an integer that fits in 63 bits, not {other}"))),
+    };
+    match argument.try_iter() {
+        Ok(items) => items.map(|item| one(&item?)).collect(),
+        Err(_) => Ok(vec![one(argument)?]),
+    }
+}
+
+/// `extents` as a shape.
+pub(super) fn shape(extents: Vec<isize>) -> PyResult<Vec<usize>> {
+    let negative = |_| value_error(format!("shape {extents:?} has a negative extent"));
+    extents.iter().map(|&extent| usize::try_from(extent).map_err(negative)).collect()
+}

@@ -1,0 +1,119 @@
+//! NumPy arrays in both directions, without a copy. NumPy is imported only when one is asked for.
+
+use std::ffi::c_int;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+
+use super::errors::type_error;
+use super::tensor::PyTensor;
+use super::type_name;
+use crate::tensor::{Array, Foreign, Shape, Storage};
+use crate::{DType, Tensor};
+
+/// A tensor over the memory of a NumPy array. One that is big-endian or misaligned is copied.
+#[pyfunction]
+pub(super) fn from_numpy(array: &Bound<'_, PyAny>) -> PyResult<PyTensor> {
+    let not_an_array = || {
+        type_error(format!("from_numpy() takes a NumPy array, not {}; tensor() copies other data", type_name(array)))
+    };
+    borrow(array)?.map(PyTensor).ok_or_else(not_an_array)
+}
+
+/// [`from_numpy`], or `None` if `object` is not an array.
+pub(super) fn borrow(object: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
+    // Before NumPy is imported nothing is an array, and asking NumPy would import it.
+    static IMPORTED: AtomicBool = AtomicBool::new(false);
+    if !IMPORTED.load(Ordering::Relaxed) {
+        if !object.py().import("sys")?.getattr("modules")?.get_item("numpy").is_ok_and(|module| !module.is_none()) {
+            return Ok(None);
+        }
+        IMPORTED.store(true, Ordering::Relaxed);
+    }
+    let Ok(array) = object.cast::<PyUntypedArray>() else { return Ok(None) };
+    let descr = array.dtype();
+    let dtype =
+        match DType::ALL.into_iter().find(|dtype| (kind(*dtype), dtype.size()) == (descr.kind(), descr.itemsize())) {
+            Some(dtype) if descr.num() < npyffi::NPY_TYPES::NPY_USERDEF as c_int => dtype,
+            _ => descr.getattr("name")?.extract::<&str>()?.parse()?,
+        };
+    if descr.is_native_byteorder() == Some(false) {
+        return borrow(&array.call_method1("astype", (descr.call_method1("newbyteorder", ("=",))?,))?);
+    }
+    // SAFETY: the pointer is to a live array, whose elements NumPy keeps valid while it lives.
+    let array = unsafe {
+        let fields = &(*array.as_array_ptr()).fields;
+        Foreign {
+            owner: Arc::new(object.clone().unbind()),
+            data: fields.data.cast(),
+            dtype,
+            shape: Shape::from_slice(array.shape()),
+            strides: array.strides().into(),
+            writable: fields.flags & NPY_ARRAY_WRITEABLE != 0,
+        }
+        .into_array()?
+    };
+    Ok(Some(array.into()))
+}
+
+/// NumPy's letter for the kind of one of its own dtypes. Asking an array for its dtype's name is far slower.
+fn kind(dtype: DType) -> u8 {
+    match dtype.integer_range() {
+        Some((0, _)) => b'u',
+        Some(_) => b'i',
+        None if dtype == DType::Bool => b'b',
+        None if dtype.is_float() && dtype != DType::BF16 => b'f',
+        None => 0,
+    }
+}
+
+/// The base of an exported array. It holds the memory rather than the tensor, whose memory a load may replace.
+#[pyclass(frozen, module = "fatwood._native")]
+struct Memory(#[allow(dead_code)] Storage);
+
+fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Py<PyArrayDescr>> {
+    static DESCRIPTORS: [PyOnceLock<Py<PyArrayDescr>>; DType::ALL.len()] =
+        [const { PyOnceLock::new() }; DType::ALL.len()];
+    DESCRIPTORS[dtype as usize].get_or_try_init(py, || {
+        let numpy = py.import("numpy")?;
+        let descriptor = match dtype {
+            DType::BF16 => numpy.call_method1("dtype", (py.import("ml_dtypes")?.getattr("bfloat16")?,))?,
+            _ => numpy.call_method1("dtype", (dtype.name(),))?,
+        };
+        Ok(descriptor.cast_into()?.unbind())
+    })
+}
+
+pub(super) fn to_numpy<'py>(py: Python<'py>, array: &Array) -> PyResult<Bound<'py, PyAny>> {
+    let descriptor = descriptor(py, array.dtype())?.clone_ref(py);
+    let base = Bound::new(py, Memory(array.storage().clone()))?;
+    let geometry = array.geometry();
+    let mut shape: smallvec::SmallVec<[isize; 4]> = geometry.shape.iter().map(|&extent| extent as isize).collect();
+    let mut strides = geometry.byte_strides(array.dtype().size());
+    let flags = if array.storage().is_writable() { NPY_ARRAY_WRITEABLE } else { 0 };
+    // SAFETY: the shape and strides describe memory that `base` keeps alive, and NumPy copies
+    // both. Each call takes over the reference that it is given.
+    unsafe {
+        let exported = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            npyffi::get_type_object(py, NpyTypes::PyArray_Type),
+            descriptor.into_ptr().cast(),
+            shape.len() as c_int,
+            shape.as_mut_ptr(),
+            strides.as_mut_ptr(),
+            array.as_ptr().cast(),
+            flags,
+            ptr::null_mut(),
+        );
+        let exported = Bound::from_owned_ptr_or_err(py, exported)?;
+        match PY_ARRAY_API.PyArray_SetBaseObject(py, exported.as_ptr().cast(), base.into_ptr()) {
+            0 => Ok(exported),
+            _ => Err(PyErr::fetch(py)),
+        }
+    }
+}

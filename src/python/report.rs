@@ -1,0 +1,169 @@
+//! `fatwood.ApplyResult`, `Mismatch` and `Verification`.
+
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::{ApplyResult, Mismatch, MismatchKind, Verification};
+
+const KINDS: [(&str, MismatchKind); 3] =
+    [("shape", MismatchKind::Shape), ("dtype", MismatchKind::DType), ("tie", MismatchKind::Tie)];
+
+type Names = Vec<String>;
+
+/// What a pickle needs: the class's `_restore`, and its arguments.
+fn reduce<'py>(this: &Bound<'py, PyAny>, arguments: impl IntoPyObject<'py>) -> PyResult<Bound<'py, PyTuple>> {
+    (this.get_type().getattr("_restore")?, arguments).into_pyobject(this.py())
+}
+
+/// The outcome of a load. Printed, it is a short report with suggestions.
+#[pyclass(frozen, eq, name = "ApplyResult", module = "fatwood")]
+#[derive(PartialEq)]
+pub(super) struct PyApplyResult(pub ApplyResult);
+
+#[pymethods]
+impl PyApplyResult {
+    /// The slots that were loaded.
+    #[getter]
+    fn applied(&self) -> &[String] {
+        &self.0.applied
+    }
+
+    /// The slots that the filter left out, or that the file's layout has no tensor for.
+    #[getter]
+    fn skipped(&self) -> &[String] {
+        &self.0.skipped
+    }
+
+    /// The slots that the file has no tensor for.
+    #[getter]
+    fn missing(&self) -> &[String] {
+        &self.0.missing
+    }
+
+    /// The file's tensors that the module has no slot for.
+    #[getter]
+    fn unused(&self) -> &[String] {
+        &self.0.unused
+    }
+
+    /// The tensors that do not fit their slots.
+    #[getter]
+    fn errors(&self) -> Vec<PyMismatch> {
+        self.0.errors.iter().cloned().map(PyMismatch).collect()
+    }
+
+    /// Torch's name for `missing`.
+    #[getter]
+    fn missing_keys(&self) -> &[String] {
+        self.missing()
+    }
+
+    /// Torch's name for `unused`.
+    #[getter]
+    fn unexpected_keys(&self) -> &[String] {
+        self.unused()
+    }
+
+    /// Whether the load went through with no tensor at odds with its slot.
+    fn is_success(&self) -> bool {
+        self.0.is_success()
+    }
+
+    /// `missing` and `unused`, so that it unpacks as the result of torch's `load_state_dict` does.
+    fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, pyo3::types::PyIterator>> {
+        (self.missing(), self.unused()).into_pyobject(py)?.try_iter()
+    }
+
+    fn __repr__(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        let ApplyResult { applied, skipped, missing, unused, refusal, .. } = &this.get().0;
+        reduce(this, ([applied, skipped, missing, unused], this.get().errors(), refusal.clone()))
+    }
+
+    #[staticmethod]
+    fn _restore(names: [Names; 4], errors: Vec<PyRef<'_, PyMismatch>>, refusal: Option<(String, String)>) -> Self {
+        let [applied, skipped, missing, unused] = names;
+        Self(ApplyResult {
+            applied,
+            skipped,
+            missing,
+            unused,
+            errors: errors.iter().map(|error| error.0.clone()).collect(),
+            refusal,
+        })
+    }
+}
+
+/// A tensor that does not fit its slot.
+#[pyclass(frozen, eq, name = "Mismatch", module = "fatwood")]
+#[derive(PartialEq)]
+pub(super) struct PyMismatch(Mismatch);
+
+#[pymethods]
+impl PyMismatch {
+    /// The slot's path.
+    #[getter]
+    fn path(&self) -> &str {
+        &self.0.path
+    }
+
+    /// "shape", "dtype", or "tie" for different values in slots that the module ties.
+    #[getter]
+    fn kind(&self) -> Option<&'static str> {
+        KINDS.iter().find(|(_, kind)| *kind == self.0.kind).map(|(name, _)| *name)
+    }
+
+    /// What was expected, and what was found.
+    #[getter]
+    fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    fn __repr__(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        reduce(this, (this.get().path(), this.get().kind(), this.get().message()))
+    }
+
+    #[staticmethod]
+    fn _restore(path: String, kind: &str, message: String) -> PyResult<Self> {
+        Ok(Self(Mismatch { path, kind: super::labels::choose("kind", kind, &KINDS)?, message }))
+    }
+}
+
+/// What `verify` covered. Damage raises instead.
+#[pyclass(frozen, name = "Verification", module = "fatwood")]
+pub(super) struct PyVerification(pub Verification);
+
+#[pymethods]
+impl PyVerification {
+    /// The tensors that match their checksums.
+    #[getter]
+    fn verified(&self) -> &[String] {
+        &self.0.verified
+    }
+
+    /// The tensors that have none, as in every file that Burn wrote.
+    #[getter]
+    fn unchecked(&self) -> &[String] {
+        &self.0.unchecked
+    }
+
+    fn __repr__(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        reduce(this, (this.get().verified(), this.get().unchecked()))
+    }
+
+    #[staticmethod]
+    fn _restore(verified: Names, unchecked: Names) -> Self {
+        Self(Verification { verified, unchecked })
+    }
+}

@@ -1,0 +1,210 @@
+//! `fatwood.TensorSnapshot`.
+
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use super::buffer_protocol::borrow_bytes;
+use super::errors::closure_failure;
+use super::factory::borrow;
+use super::nested::{self, integers, spread};
+use super::tensor::PyTensor;
+use crate::{BoxError, DType, Layout, ParamId, Tensor, TensorSnapshot};
+
+/// A lazy handle to a tensor, with its path and the modules around it. Only `to_tensor()` touches data.
+#[pyclass(frozen, name = "TensorSnapshot", module = "fatwood")]
+pub(super) struct PySnapshot(pub TensorSnapshot);
+
+pub(super) fn unwrap_all(snapshots: &Bound<'_, PyAny>) -> PyResult<Vec<TensorSnapshot>> {
+    snapshots.try_iter()?.map(|snapshot| Ok(snapshot?.cast::<PySnapshot>()?.get().0.clone())).collect()
+}
+
+pub(super) fn wrap_all(snapshots: Vec<TensorSnapshot>) -> Vec<PySnapshot> {
+    snapshots.into_iter().map(PySnapshot).collect()
+}
+
+/// Calls a user's function for a tensor.
+fn call(function: &Py<PyAny>, input: Option<&Tensor>) -> Result<Tensor, BoxError> {
+    Python::attach(|py| {
+        let arguments = PyTuple::new(py, input.cloned().map(PyTensor));
+        arguments
+            .and_then(|arguments| borrow(&function.bind(py).call1(arguments)?))
+            .map_err(|error| closure_failure(py, error))
+    })
+}
+
+fn described(mut snapshot: TensorSnapshot, container_stack: Option<Vec<String>>, tensor_id: Option<u64>) -> PySnapshot {
+    if let Some(stack) = container_stack {
+        snapshot = snapshot.with_container_stack(&stack);
+    }
+    snapshot.id = tensor_id.map(ParamId).or(snapshot.id);
+    PySnapshot(snapshot)
+}
+
+#[pymethods]
+impl PySnapshot {
+    /// A snapshot of the memory that a tensor, a NumPy array or a DLPack producer has now.
+    #[staticmethod]
+    #[pyo3(signature = (path, tensor, *, container_stack=None, tensor_id=None))]
+    fn from_tensor(
+        path: &str,
+        tensor: &Bound<'_, PyAny>,
+        container_stack: Option<Vec<String>>,
+        tensor_id: Option<u64>,
+    ) -> PyResult<Self> {
+        Ok(described(TensorSnapshot::from_tensor(path, &borrow(tensor)?), container_stack, tensor_id))
+    }
+
+    /// A snapshot of a copy of little-endian, row-major bytes.
+    #[staticmethod]
+    #[pyo3(signature = (path, data, dtype, shape, *, container_stack=None, tensor_id=None))]
+    fn from_data(
+        path: &str,
+        data: &Bound<'_, PyAny>,
+        dtype: DType,
+        shape: &Bound<'_, PyAny>,
+        container_stack: Option<Vec<String>>,
+        tensor_id: Option<u64>,
+    ) -> PyResult<Self> {
+        let snapshot =
+            TensorSnapshot::from_data(path, dtype, &nested::shape(integers(shape)?)?, borrow_bytes(data)?.bytes())?;
+        Ok(described(snapshot, container_stack, tensor_id))
+    }
+
+    /// A snapshot that calls `make()` each time its data is needed. A failure becomes a `SnapshotError`.
+    #[staticmethod]
+    #[pyo3(signature = (path, make, dtype, shape, *, container_stack=None, tensor_id=None))]
+    fn from_closure(
+        path: &str,
+        make: Py<PyAny>,
+        dtype: DType,
+        shape: &Bound<'_, PyAny>,
+        container_stack: Option<Vec<String>>,
+        tensor_id: Option<u64>,
+    ) -> PyResult<Self> {
+        let snapshot =
+            TensorSnapshot::from_closure(path, dtype, &nested::shape(integers(shape)?)?, move || call(&make, None))?;
+        Ok(described(snapshot, container_stack, tensor_id))
+    }
+
+    /// The type of the elements, or None if the file names one that is unknown.
+    #[getter]
+    fn dtype(&self) -> Option<DType> {
+        self.0.dtype()
+    }
+
+    /// The extent of each dimension.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.shape())
+    }
+
+    /// The bytes that the tensor takes in a file, with the scales of a quantized one.
+    #[getter]
+    fn data_len(&self) -> usize {
+        self.0.data_len()
+    }
+
+    /// The dotted path.
+    #[getter]
+    fn full_path(&self) -> &str {
+        self.0.full_path()
+    }
+
+    /// The parts of the path.
+    #[getter]
+    fn path_stack(&self) -> Vec<&str> {
+        self.0.path_stack()
+    }
+
+    /// The modules around the tensor, such as `["Struct:Model", "Vec", "Struct:Linear"]`. Files do not store them.
+    #[getter]
+    fn container_stack(&self) -> Vec<&str> {
+        self.0.container_stack()
+    }
+
+    /// The container stack, joined by dots.
+    #[getter]
+    fn container_path(&self) -> String {
+        self.0.container_path()
+    }
+
+    /// The innermost container.
+    #[getter]
+    fn container_type(&self) -> Option<&str> {
+        self.0.container_type()
+    }
+
+    /// The innermost container that is a struct or an enum.
+    #[getter]
+    fn module_type(&self) -> Option<&str> {
+        self.0.module_type()
+    }
+
+    /// The id of the parameter.
+    #[getter]
+    fn tensor_id(&self) -> Option<u64> {
+        self.0.tensor_id().map(|id| id.0)
+    }
+
+    /// "pytorch" or "burn", if it came from a file or a module.
+    #[getter]
+    fn layout(&self) -> Option<&'static str> {
+        self.0.layout().map(Layout::name)
+    }
+
+    /// Makes the data: maps or reads it, or calls the closure.
+    fn to_tensor(&self, py: Python<'_>) -> PyResult<PyTensor> {
+        Ok(PyTensor(py.detach(|| self.0.to_tensor())?))
+    }
+
+    /// The same data under another path, inside other containers, or with another id.
+    #[pyo3(signature = (path=None, *, container_stack=None, tensor_id=None))]
+    fn replace(&self, path: Option<&str>, container_stack: Option<Vec<String>>, tensor_id: Option<u64>) -> Self {
+        described(self.0.clone().with_path(path.unwrap_or(self.0.full_path())), container_stack, tensor_id)
+    }
+
+    /// Lazily cast, or dequantized, to `dtype`.
+    fn to(&self, dtype: DType) -> PyResult<Self> {
+        Ok(Self(self.0.to_dtype(dtype)?))
+    }
+
+    /// Lazily transposed, as a view.
+    fn transpose(&self, dim0: isize, dim1: isize) -> PyResult<Self> {
+        Ok(Self(self.0.transpose(dim0, dim1)?))
+    }
+
+    /// Lazily reshaped. One extent may be -1.
+    #[pyo3(signature = (*shape))]
+    fn reshape(&self, shape: &Bound<'_, PyTuple>) -> PyResult<Self> {
+        Ok(Self(self.0.reshape(&spread(shape)?)?))
+    }
+
+    /// Lazily passed through `change`, which gives the same dtype and shape unless others are named.
+    #[pyo3(signature = (change, *, dtype=None, shape=None))]
+    fn map(&self, change: Py<PyAny>, dtype: Option<DType>, shape: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        let dtype = dtype.map_or_else(|| self.0.lazy().encoding.dtype(), Ok)?;
+        let shape = shape.map_or(Ok(self.0.shape().into()), |shape| nested::shape(integers(shape)?))?;
+        Ok(Self(self.0.map(dtype, &shape, move |input| call(&change, Some(input)))?))
+    }
+
+    /// Lazily cut along `dim` into views of the given `sizes`. Each has an id of its own, and still this path.
+    #[pyo3(signature = (sizes, dim=0))]
+    fn split(&self, sizes: Vec<usize>, dim: isize) -> PyResult<Vec<Self>> {
+        Ok(wrap_all(self.0.split(dim, &sizes)?))
+    }
+
+    /// `parts` lazily joined along `dim`, with the path and id of the first.
+    #[staticmethod]
+    #[pyo3(signature = (parts, dim=0))]
+    fn cat(parts: &Bound<'_, PyAny>, dim: isize) -> PyResult<Self> {
+        Ok(Self(TensorSnapshot::concat(&unwrap_all(parts)?, dim)?))
+    }
+
+    fn __copy__(&self) -> Self {
+        Self(self.0.clone())
+    }
+
+    fn __repr__(&self) -> String {
+        format!("{:?}", self.0)
+    }
+}

@@ -1,0 +1,176 @@
+//! The Rust side of `fatwood.Store`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use foldhash::HashMap;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict};
+
+use super::buffer_protocol::borrow_bytes;
+use super::contents::PyContents;
+use super::errors::{about, type_error, value_error};
+use super::labels;
+use super::module::Described;
+use super::report::{PyApplyResult, PyVerification};
+use super::snapshot::{PySnapshot, wrap_all};
+use super::tensor::PyTensor;
+use crate::adapters::ChainAdapter;
+use crate::parallel::lock;
+use crate::{Device, LayoutMap, Result, Store};
+
+/// `None` once it is closed.
+#[pyclass(frozen, name = "Store", module = "fatwood._native")]
+pub(super) struct PyStore(Mutex<Option<Arc<Store>>>);
+
+impl From<Store> for PyStore {
+    fn from(store: Store) -> Self {
+        Self(Mutex::new(Some(Arc::new(store))))
+    }
+}
+
+impl PyStore {
+    fn store(&self) -> PyResult<Arc<Store>> {
+        let store = lock(&self.0).clone();
+        store.ok_or_else(|| value_error("the store is closed".into()))
+    }
+
+    /// Runs `work` without the GIL, since any use of a store may have to open it.
+    fn with<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&Store) -> Result<T> + Send) -> PyResult<T> {
+        let store = self.store()?;
+        Ok(py.detach(|| work(&store))?)
+    }
+}
+
+fn configure(store: Store, option: &str, value: &Bound<'_, PyAny>) -> PyResult<Store> {
+    Ok(match option {
+        "metadata" => {
+            labels::strings("metadata", value)?.iter().fold(store, |store, (key, text)| store.metadata(key, text))
+        }
+        "scalars" => labels::scalars(value)?.iter().fold(store, |store, (key, scalar)| store.scalar(key, *scalar)),
+        "default_metadata" => store.with_default_metadata(value.extract()?),
+        "device" => value.extract().map(|Device::Cpu| store)?,
+        "allow_partial" => store.allow_partial(value.extract()?),
+        "validate" => store.validate(value.extract()?),
+        "overwrite" => store.overwrite(value.extract()?),
+        "durable" => store.durable(value.extract()?),
+        "auto_extension" => store.auto_extension(value.extract()?),
+        "zero_copy" => store.zero_copy(value.extract()?),
+        "verify" => store.verify(value.extract()?),
+        "dtype" => store.dtype(value.extract()?),
+        "layout" => store.layout(value.extract::<LayoutMap>()?),
+        "bool_store" => store.bool_store(labels::bool_store(value.extract()?)?),
+        "filter" => store.filter(value.extract()?),
+        "remap" => store.remap(value.extract()?),
+        "from_adapter" => store.with_from_adapter(value.extract::<ChainAdapter>()?),
+        "to_adapter" => store.with_to_adapter(value.extract::<ChainAdapter>()?),
+        _ => return Err(type_error("a store has no such option".into())),
+    })
+}
+
+#[pymethods]
+impl PyStore {
+    #[staticmethod]
+    fn from_file(path: PathBuf) -> Self {
+        Store::from_file(path).into()
+    }
+
+    #[staticmethod]
+    fn from_zip(archive: PathBuf, member: &str) -> Self {
+        Store::from_zip(archive, member).into()
+    }
+
+    #[staticmethod]
+    fn from_bytes(data: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        Ok(data.map(borrow_bytes).transpose()?.map_or_else(Store::in_memory, Store::from_storage).into())
+    }
+
+    /// Another store for the same source, with each of `options` that is not None.
+    fn configured(&self, options: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let mut store = Store::clone(&*self.store()?);
+        labels::each_entry("options", options, |option, value| {
+            if !value.is_none() {
+                let unchanged = std::mem::replace(&mut store, Store::in_memory());
+                store = configure(unchanged, option, value)
+                    .map_err(|error| about(value.py(), error, &format!("{option}=")))?;
+            }
+            Ok(())
+        })?;
+        Ok(store.into())
+    }
+
+    fn close(&self) {
+        let _dropped_outside_the_lock = lock(&self.0).take();
+    }
+
+    fn count(&self, py: Python<'_>) -> PyResult<usize> {
+        self.with(py, Store::count)
+    }
+
+    fn keys(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        self.with(py, Store::keys)
+    }
+
+    fn get_snapshot(&self, py: Python<'_>, name: &str) -> PyResult<Option<PySnapshot>> {
+        Ok(self.with(py, |store| store.get_snapshot(name))?.map(PySnapshot))
+    }
+
+    fn get_all_snapshots(&self, py: Python<'_>) -> PyResult<Vec<PySnapshot>> {
+        self.with(py, Store::get_all_snapshots).map(wrap_all)
+    }
+
+    fn metadata(&self, py: Python<'_>) -> PyResult<BTreeMap<String, String>> {
+        self.with(py, Store::get_metadata)
+    }
+
+    fn scalars<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        labels::scalars_dict(py, self.with(py, Store::get_scalars)?)
+    }
+
+    fn layout(&self, py: Python<'_>) -> PyResult<LayoutMap> {
+        self.with(py, Store::get_layout)
+    }
+
+    fn get_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        super::copying::to_bytes(py, self.store()?.get_bytes()?)
+    }
+
+    fn contents(&self, py: Python<'_>) -> PyResult<PyContents> {
+        self.with(py, Store::contents).map(PyContents)
+    }
+
+    fn verify(&self, py: Python<'_>) -> PyResult<PyVerification> {
+        self.with(py, Store::verify_all).map(PyVerification)
+    }
+
+    /// Fills `target`, a `StateDict`. Tied names get one object.
+    fn load_into(&self, target: &Bound<'_, PyDict>) -> PyResult<()> {
+        let py = target.py();
+        let state = self.with(py, Store::load)?;
+        let mut tied = HashMap::<usize, Bound<'_, PyTensor>>::default();
+        for (name, tensor) in state.tensors {
+            let (identity, is_tied) = (tensor.identity(), tensor.has_other_handles());
+            let object = tied.get(&identity).cloned().map_or_else(|| Bound::new(py, PyTensor(tensor)), Ok)?;
+            target.set_item(name, &object)?;
+            if is_tied {
+                tied.insert(identity, object);
+            }
+        }
+        target.setattr("metadata", state.metadata)?;
+        target.setattr("scalars", labels::scalars_dict(py, state.scalars)?)?;
+        target.setattr("layout", state.layout)
+    }
+
+    fn apply_to(&self, py: Python<'_>, module: Described) -> PyResult<PyApplyResult> {
+        self.with(py, |store| store.apply_to(&module)).map(PyApplyResult)
+    }
+
+    /// Saves `contents`, and returns the file's path and the warnings.
+    fn write(&self, py: Python<'_>, contents: &mut PyContents) -> PyResult<(Option<PathBuf>, Vec<String>)> {
+        let (mut store, contents) = (Store::clone(&*self.store()?), contents.take());
+        let saved = py.detach(|| store.write(contents))?;
+        let _dropped_outside_the_lock = lock(&self.0).as_mut().map(|old| std::mem::replace(old, Arc::new(store)));
+        Ok((saved.path, saved.warnings))
+    }
+}

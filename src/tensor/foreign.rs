@@ -1,0 +1,68 @@
+//! Arrays over another library's memory.
+
+use std::sync::Arc;
+
+use super::geometry::{Geometry, Shape, Strides, byte_len};
+use super::{Array, DType, Storage, StorageKind};
+use crate::error::{Result, bail};
+
+/// Another library's description of an array.
+pub(crate) struct Foreign {
+    pub owner: Arc<dyn Send + Sync>,
+    /// The address of the first element.
+    pub data: *mut u8,
+    pub dtype: DType,
+    pub shape: Shape,
+    /// In bytes.
+    pub strides: Strides,
+    pub writable: bool,
+}
+
+impl Foreign {
+    /// An array over the same memory, or a copy if the elements are not aligned.
+    ///
+    /// # Safety
+    ///
+    /// While the owner lives, all memory from the lowest element to the highest must be readable,
+    /// and writable if `writable`.
+    pub unsafe fn into_array(self) -> Result<Array> {
+        let Self { owner, data, dtype, shape, mut strides, writable } = self;
+        let size = dtype.size();
+        if byte_len(&shape, size)? == 0 {
+            // SAFETY: no byte is claimed.
+            return Array::new(
+                unsafe { Storage::from_raw(owner, data, 0, writable, StorageKind::Borrowed) },
+                dtype,
+                &shape,
+            );
+        }
+        // The stride of a dimension of one is never used, and libraries put anything there.
+        for (stride, (&extent, usual)) in strides.iter_mut().zip(shape.iter().zip(Geometry::contiguous(&shape).strides))
+        {
+            if extent == 1 {
+                *stride = usual * size as isize;
+            }
+        }
+        let is_aligned = data.addr().is_multiple_of(size) && strides.iter().all(|stride| stride % size as isize == 0);
+        let mut bytes = Geometry { shape, strides, offset: 0 };
+        bytes.insert(bytes.rank(), size, 1);
+        let Some((low, len)) = bytes.span().and_then(|span| Some((span.start, span.end.checked_sub(span.start)?)))
+        else {
+            bail!(Value, "the array's strides reach past any address");
+        };
+        bytes.offset = -low;
+        // SAFETY: these are the bytes from the lowest element to the highest.
+        let storage = unsafe {
+            Storage::from_raw(owner, data.wrapping_offset(low), len as usize, writable, StorageKind::Borrowed)
+        };
+
+        let mut elements = bytes.clone();
+        elements.remove(bytes.rank() - 1);
+        if !is_aligned {
+            let source = Array::new(storage, DType::U8, &[len as usize])?.view(bytes)?;
+            return Array::build(dtype, &elements.shape, |target| source.read_all(DType::U8, target));
+        }
+        elements.strides.iter_mut().chain([&mut elements.offset]).for_each(|distance| *distance /= size as isize);
+        Array::new(storage, dtype, &[len as usize / size])?.view(elements)
+    }
+}
