@@ -166,11 +166,11 @@ impl PyStore {
         self.with(py, |store| store.apply_to(&module)).map(PyApplyResult)
     }
 
-    /// Saves `contents`, and returns the file's path and the warnings.
-    fn write(&self, py: Python<'_>, contents: &mut PyContents) -> PyResult<(Option<PathBuf>, Vec<String>)> {
+    /// Saves `contents`, and returns the warnings.
+    fn write(&self, py: Python<'_>, contents: &mut PyContents) -> PyResult<Vec<String>> {
         let (mut store, contents) = (Store::clone(&*self.store()?), contents.take());
         let saved = py.detach(|| store.write(contents))?;
         let _dropped_outside_the_lock = lock(&self.0).as_mut().map(|old| std::mem::replace(old, Arc::new(store)));
-        Ok((saved.path, saved.warnings))
+        Ok(saved.warnings)
     }
 }

@@ -1,0 +1,70 @@
+"""A model's state, kept in Rust: saved as Burnpack, and loaded without a copy."""
+
+from fatwood import _native, nn
+from fatwood._adapters import (
+    Adapter,
+    BurnToPyTorchAdapter,
+    ChainAdapter,
+    HalfPrecisionAdapter,
+    IdentityAdapter,
+    JoinAdapter,
+    PyTorchToBurnAdapter,
+    SplitAdapter,
+)
+from fatwood._errors import ApplyError, ChecksumError, Error, FormatError, LimitError, SnapshotError
+from fatwood._files import load, open, save, verify
+from fatwood._native import (
+    ApplyResult,
+    Buffer,
+    Device,
+    DType,
+    KeyRemapper,
+    Mismatch,
+    Parameter,
+    PathFilter,
+    Tensor,
+    TensorSnapshot,
+    Verification,
+    arange,
+    from_dlpack,
+    from_numpy,
+    full,
+    ones,
+    tensor,
+    zeros,
+)
+from fatwood._resources import open_resource
+from fatwood._state_dict import StateDict
+from fatwood._store import BurnpackStore, Store
+
+__version__ = _native.VERSION
+
+float64 = DType("float64")
+float32 = DType("float32")
+float16 = DType("float16")
+bfloat16 = DType("bfloat16")
+int64 = DType("int64")
+int32 = DType("int32")
+int16 = DType("int16")
+int8 = DType("int8")
+uint64 = DType("uint64")
+uint32 = DType("uint32")
+uint16 = DType("uint16")
+uint8 = DType("uint8")
+bool = DType("bool")
+quantized = DType("quantized")
+
+__all__ = [
+    "Adapter", "ApplyError", "ApplyResult", "Buffer", "BurnToPyTorchAdapter", "BurnpackStore", "ChainAdapter",
+    "ChecksumError", "DType", "Device", "Error", "FormatError", "HalfPrecisionAdapter", "IdentityAdapter",
+    "JoinAdapter", "KeyRemapper", "LimitError", "Mismatch", "Parameter", "PathFilter", "PyTorchToBurnAdapter",
+    "SnapshotError", "SplitAdapter", "StateDict", "Store", "Tensor", "TensorSnapshot", "Verification", "arange",
+    "bfloat16", "bool", "float16", "float32", "float64", "from_dlpack", "from_numpy", "full", "int8", "int16",
+    "int32", "int64", "load", "nn", "ones", "open", "open_resource", "quantized", "save", "tensor", "uint8",
+    "uint16", "uint32", "uint64", "verify", "zeros",
+]  # fmt: skip
+
+if _native.DEBUG_BUILD:
+    import warnings
+
+    warnings.warn("this is a debug build of fatwood, and many times slower than a release", stacklevel=2)

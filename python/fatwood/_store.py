@@ -1,0 +1,160 @@
+"""Stores: a file or some bytes, with the options for loading from it and saving to it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from fatwood import _native
+from fatwood._errors import InvalidKeyError, InvalidTypeError
+from fatwood._native import TensorSnapshot
+from fatwood._state_dict import StateDict
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Self, Unpack
+
+    from fatwood._native import ApplyResult
+    from fatwood._typing import BytesLike, Layout, Path, Source, State, StoreOptions
+    from fatwood.nn import Module
+
+
+class Store(Mapping[str, TensorSnapshot]):
+    """A lazy mapping from the names in a file to snapshots, as `open` returns it. Tensors outlive it."""
+
+    __module__ = "fatwood"
+    # Comparing contents, as a Mapping does, would read the file.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __init__(self, native: _native.Store) -> None:
+        self._native = native
+
+    def __getitem__(self, name: str) -> TensorSnapshot:
+        snapshot = self.get_snapshot(name) if isinstance(name, str) else None
+        if snapshot is None:
+            raise InvalidKeyError(name)
+        return snapshot
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._native.keys())
+
+    def __len__(self) -> int:
+        return self._native.count()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Lets go of the file. Tensors and snapshots that came from it stay valid."""
+        self._native.close()
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The text that the file holds beside its tensors."""
+        return self._native.metadata()
+
+    @property
+    def scalars(self) -> dict[str, float]:
+        """The numbers that the file holds beside its tensors."""
+        return self._native.scalars()
+
+    @property
+    def layout(self) -> Layout:
+        """The layout that the file records; "burn" if it has no record."""
+        return self._native.layout()
+
+    def get_snapshot(self, name: str) -> TensorSnapshot | None:
+        """The snapshot of the tensor called `name`, if there is one."""
+        return self._native.get_snapshot(name)
+
+    def get_all_snapshots(self) -> dict[str, TensorSnapshot]:
+        """A snapshot for each name: remapped, and not filtered."""
+        return {snapshot.full_path: snapshot for snapshot in self._native.get_all_snapshots()}
+
+    def apply_to(self, module: Module) -> ApplyResult:
+        """Loads into `module`, all or nothing."""
+        if not hasattr(module, "_describe"):
+            raise InvalidTypeError(f"expected a fatwood.nn.Module, not {type(module).__name__}")
+        return self._native.apply_to(module)
+
+    def collect_from(self, state: State) -> None:
+        """Saves a module, a mapping of tensors or some snapshots, all or nothing."""
+        write(self._native, state)
+
+
+class BurnpackStore(Store):
+    """A store with Burn's options as keywords. It opens its file on first use, and again after it saves."""
+
+    __module__ = "fatwood"
+
+    @classmethod
+    def from_file(cls, path: Path, **options: Unpack[StoreOptions]) -> Self:
+        """A store for the file at `path`, which need not exist yet."""
+        return cls(_native.Store.from_file(os.fsdecode(path)).configured(options))
+
+    @classmethod
+    def from_bytes(cls, data: BytesLike | None = None, **options: Unpack[StoreOptions]) -> Self:
+        """A store whose tensors borrow `data`, read-only; without data, an empty one to save into."""
+        return cls(_native.Store.from_bytes(data).configured(options))
+
+    @classmethod
+    def from_static(cls, data: BytesLike, **options: Unpack[StoreOptions]) -> Self:
+        """Burn's name for a store over bytes that are never copied. In Python, `from_bytes` does the same."""
+        return cls.from_bytes(data, **options)
+
+    def get_bytes(self) -> bytes:
+        """The file that a store in memory holds."""
+        return self._native.get_bytes()
+
+
+def for_source(source: Source, options: Mapping[str, object]) -> _native.Store:
+    """A store that reads `source`. A `Store` keeps the options that are None here."""
+    if isinstance(source, Store):
+        store = source._native
+    elif isinstance(source, str | os.PathLike):
+        store = _native.Store.from_file(os.fsdecode(source))
+    else:
+        store = _native.Store.from_bytes(_bytes_of(source))
+    return store.configured(options)
+
+
+def _bytes_of(source: object) -> memoryview:
+    try:
+        return memoryview(source)  # type: ignore[arg-type]
+    except TypeError:
+        if not hasattr(source, "read"):
+            kinds = "a path, a bytes-like object, a binary file object or a Store"
+            raise InvalidTypeError(f"a source is {kinds}, not {type(source).__name__}") from None
+    if hasattr(source, "encoding"):
+        raise InvalidTypeError('the file is open in text mode; open it with "rb"')
+    return memoryview(source.read())
+
+
+def contents(state: State) -> _native.Contents:
+    """The tensors of anything that can be saved, with what it carries beside them."""
+    if isinstance(state, Store):
+        return state._native.contents()
+    if isinstance(state, StateDict):
+        return _native.Contents.of_mapping(state, state.metadata, state.scalars, state.layout)
+    if isinstance(state, Mapping):
+        return _native.Contents.of_mapping(state, {}, {}, None)
+    if hasattr(state, "_describe"):
+        return _native.Contents.of_module(state)
+    if hasattr(state, "__iter__") and not hasattr(state, "shape"):
+        snapshots = list(state)
+        if all(isinstance(snapshot, TensorSnapshot) for snapshot in snapshots):
+            return _native.Contents.of_snapshots(snapshots)
+    kinds = "a fatwood.nn.Module, a mapping from names to tensors, or a list of snapshots"
+    raise InvalidTypeError(f"a state is {kinds}, not {type(state).__name__}")
+
+
+def write(store: _native.Store, state: State) -> None:
+    for message in store.write(contents(state)):
+        import warnings
+
+        warnings.warn(message, stacklevel=3)

@@ -1,0 +1,72 @@
+"""Names for annotations. Only type checkers import this, since importing `typing` would double our start-up time."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict
+
+from fatwood._adapters import Adapter
+from fatwood._native import Device, KeyRemapper, PathFilter, TensorSnapshot
+from fatwood._store import Store
+from fatwood.nn import Module
+
+
+class Readable(Protocol):
+    def read(self) -> bytes: ...
+
+
+class BytesLike(Protocol):
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+
+Path: TypeAlias = str | os.PathLike[str] | os.PathLike[bytes]
+Source: TypeAlias = Path | BytesLike | Readable | Store
+State: TypeAlias = Module | Mapping[str, Any] | Iterable[TensorSnapshot]
+
+DTypeLike: TypeAlias = Any
+"""One of ours, its name, or NumPy's or torch's."""
+DeviceLike: TypeAlias = Device | str
+
+LayoutName: TypeAlias = Literal["pytorch", "burn"]
+Layout: TypeAlias = LayoutName | Mapping[str, LayoutName]
+BoolStore: TypeAlias = Literal["native", "u8", "u32"]
+
+Criterion: TypeAlias = PathFilter | str | Callable[[str, str], bool]
+Filter: TypeAlias = Criterion | Sequence[Criterion]
+Remap: TypeAlias = KeyRemapper | Mapping[str, str] | Sequence[tuple[str, str]]
+Adapted: TypeAlias = TensorSnapshot | Iterable[TensorSnapshot]
+AdapterStep: TypeAlias = Adapter | Callable[[TensorSnapshot], Adapted]
+AdapterLike: TypeAlias = AdapterStep | Sequence[AdapterStep]
+
+
+class ReadOptions(TypedDict, total=False):
+    device: DeviceLike | None
+    dtype: DTypeLike | None
+    zero_copy: bool | None
+    verify: bool | None
+    layout: Layout | None
+    filter: Filter | None
+    remap: Remap | None
+    from_adapter: AdapterLike | None
+    auto_extension: bool | None
+
+
+class ApplyOptions(ReadOptions, total=False):
+    allow_partial: bool | None
+    validate: bool | None
+
+
+class SaveOptions(TypedDict, total=False):
+    metadata: Mapping[str, str] | None
+    default_metadata: bool
+    scalars: Mapping[str, float] | None
+    overwrite: bool
+    durable: bool
+    layout: Layout | None
+    filter: Filter | None
+    to_adapter: AdapterLike | None
+    bool_store: BoolStore | None
+    auto_extension: bool | None
+
+
+class StoreOptions(ApplyOptions, SaveOptions, total=False):
+    pass

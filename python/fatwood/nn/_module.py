@@ -1,0 +1,165 @@
+"""The base of all models."""
+
+from __future__ import annotations
+
+from fatwood import _files, _native, _store
+from fatwood._errors import InvalidTypeError
+from fatwood._state_dict import StateDict
+from fatwood._store import Store
+from fatwood.nn._tree import Tree, join
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Any, Self, Unpack
+
+    from fatwood._native import ApplyResult, Tensor, TensorSnapshot
+    from fatwood._typing import (
+        AdapterLike,
+        ApplyOptions,
+        DeviceLike,
+        DTypeLike,
+        Filter,
+        Layout,
+        Path,
+        SaveOptions,
+        Source,
+    )
+
+
+class Module(Tree):
+    """A model, or a part of one. Assigning a Parameter, a Buffer or a Module registers it; a plain tensor does not."""
+
+    training: bool = True
+
+    def __init__(self) -> None:
+        pass
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What calling the module does."""
+        raise NotImplementedError(f"{type(self).__name__} does not define forward()")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def train(self, mode: bool = True) -> Self:
+        """Sets `training` here and in all modules under this one."""
+        if not isinstance(mode, bool):
+            raise InvalidTypeError(f"train() takes True or False, not {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """Short for `train(False)`."""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freezes or thaws every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Calls `fn` on each module under this one, children first, and then on this one."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def to(self, *args: Any, device: DeviceLike | None = None, dtype: DTypeLike | None = None) -> Self:
+        """Moves every parameter and buffer to a device, and casts the floating-point ones, in place."""
+        _native.cast_slots([*self.parameters(), *self.buffers()], args, device, dtype)
+        return self
+
+    def cpu(self) -> Self:
+        """Short for `to("cpu")`."""
+        return self.to("cpu")
+
+    def float(self) -> Self:
+        """Short for `to(float32)`."""
+        return self.to("float32")
+
+    def double(self) -> Self:
+        """Short for `to(float64)`."""
+        return self.to("float64")
+
+    def half(self) -> Self:
+        """Short for `to(float16)`."""
+        return self.to("float16")
+
+    def bfloat16(self) -> Self:
+        """Short for `to(bfloat16)`."""
+        return self.to("bfloat16")
+
+    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> StateDict:
+        """Each parameter and persistent buffer by its path, as a plain tensor over its memory unless `keep_vars`."""
+        state = StateDict()
+        shared: dict[int, Tensor] = {}
+        for path, module in self.named_modules(remove_duplicate=False):
+            for name, slot in module._own_state():
+                tensor = slot if keep_vars else slot.detach()
+                state[prefix + join(path, name)] = shared.setdefault(slot._identity, tensor)
+        return state
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> ApplyResult:
+        """Copies the tensors into the memory that the module has, all or nothing. With `assign` it shares theirs.
+
+        With `strict`, a missing or an unused name is an `ApplyError`.
+        """
+        how = "share" if assign else "copy"
+        return _native.apply(self, _store.contents(state_dict), how, allow_missing=not strict, refuse_unused=strict)
+
+    def save(self, path: Path, **options: Unpack[SaveOptions]) -> None:
+        """Saves the state. It takes the options of `fatwood.save`; a model for Burn needs `layout="burn"`."""
+        _files.save(self, path, **options)
+
+    def load(self, source: Source, **options: Unpack[ApplyOptions]) -> ApplyResult:
+        """Puts the tensors of `source` in the module's slots, without a copy and all or nothing.
+
+        It takes the options of `fatwood.load`. A slot that the file lacks is an `ApplyError` unless `allow_partial`,
+        and so is one that does not fit unless `validate=False`.
+        """
+        return self.load_from(Store(_store.for_source(source, options)))
+
+    def save_into(self, store: Store) -> None:
+        """Saves the state with the store's options."""
+        store.collect_from(self)
+
+    def load_from(self, store: Store) -> ApplyResult:
+        """Loads the state with the store's options."""
+        return store.apply_to(self)
+
+    def collect(self, filter: Filter | None = None, adapter: AdapterLike | None = None) -> list[TensorSnapshot]:
+        """A snapshot of each parameter and persistent buffer that `filter` chooses."""
+        return _native.collect(_store.contents(self), filter, adapter)
+
+    def apply_snapshots(
+        self,
+        snapshots: Iterable[TensorSnapshot] | Mapping[str, TensorSnapshot],
+        filter: Filter | None = None,
+        adapter: AdapterLike | None = None,
+        *,
+        layout: Layout | None = None,
+        allow_partial: bool = False,
+        validate: bool = True,
+    ) -> ApplyResult:
+        """Like `load`, from snapshots. Those of another module's tensors are copied."""
+        contents = _store.contents(snapshots)
+        return _native.apply(
+            self, contents, "adopt", filter=filter, adapter=adapter, layout=layout, allow_missing=allow_partial, validate=validate
+        )
+
+    def extra_repr(self) -> str:
+        """What `repr` shows of this module itself. By default, the shapes of its own parameters and buffers."""
+        slots = self._members(_native.Tensor)
+        return "\n".join(f"({name}): {type(slot).__name__}({slot.shape}, {slot.dtype})" for name, slot in slots)
+
+    def __repr__(self) -> str:
+        own = self.extra_repr().splitlines()
+        children = [f"({name}): {child!r}" for name, child in self._members(Module)]
+        if not children and len(own) <= 1 and not "".join(own).startswith("("):
+            return f"{type(self).__name__}({''.join(own)})"
+        body = "\n".join(own + children).replace("\n", "\n  ")
+        return f"{type(self).__name__}(\n  {body}\n)"

@@ -1,0 +1,188 @@
+"""How a module registers its members, and the one traversal behind all the ways to list them."""
+
+from __future__ import annotations
+
+from fatwood._errors import InvalidKeyError, InvalidTypeError, InvalidValueError
+from fatwood._native import Buffer, Parameter, Tensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any, ClassVar, TypeVar
+
+    from fatwood.nn._module import Module
+
+    Member = TypeVar("Member")
+    Slot = TypeVar("Slot", bound=Tensor)
+
+PARAMETER, BUFFER, TRANSIENT, MODULE = "parameter", "buffer", "non-persistent buffer", "module"
+
+
+def _role(value: object) -> str | None:
+    if isinstance(value, Buffer):
+        return BUFFER if value.persistent else TRANSIENT
+    if isinstance(value, Parameter):
+        return PARAMETER
+    return MODULE if isinstance(value, Tree) else None
+
+
+class Tree:
+    """The members of a module. They are plain attributes, so reading one costs nothing; `_roles` lists them in order."""
+
+    kind: ClassVar[str | None] = None
+    """What adapters take this module for, such as "Linear". It promises PyTorch's names and shapes for that layer."""
+
+    _roles: dict[str, str]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        tree = super().__new__(cls)
+        vars(tree)["_roles"] = {}
+        return tree
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _roles=dict(state["_roles"]))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        role, old = _role(value), self._roles.get(name)
+        if role is not None and not hasattr(getattr(type(self), name, None), "__set__"):
+            self._register(name, value, role)
+        elif old is None or value is None:
+            object.__setattr__(self, name, value)
+        elif old in (BUFFER, TRANSIENT) and isinstance(value, Tensor):
+            vars(self)[name] = Buffer(value, persistent=old == BUFFER)
+        else:
+            way_out = "; wrap it in Parameter, or call set_data()" if old == PARAMETER else ""
+            raise InvalidTypeError(f"{name!r} is a {old}, so it cannot be set to {type(value).__name__}{way_out}")
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        self._roles.pop(name, None)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def _register(self, name: str, value: object, role: str) -> None:
+        if not isinstance(name, str):
+            raise InvalidTypeError(f"the name of a {role} is a string, not {type(name).__name__}")
+        if not name or "." in name:
+            raise InvalidKeyError(f"the name of a {role} can neither be empty nor contain a dot, as {name!r} does")
+        if name in ("_roles", "training") or (name != "forward" and callable(getattr(type(self), name, None))):
+            raise InvalidKeyError(f"{name!r} is already an attribute of {type(self).__name__}")
+        self._roles[name] = role
+        vars(self)[name] = value
+
+    def _declare(self, name: str, value: object, role: str) -> None:
+        """Registers a member that may be None, under a name that no other sort of attribute has."""
+        if value is not None and _role(value) != role:
+            raise InvalidTypeError(f"{name!r} cannot be registered as a {role}: it is {type(value).__name__}")
+        if isinstance(name, str) and hasattr(self, name):
+            old = self._roles.get(name)
+            if old != role and {old, role} != {BUFFER, TRANSIENT}:
+                raise InvalidKeyError(f"{name!r} is already an attribute of {type(self).__name__}")
+        self._register(name, value, role)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Adds a parameter, or with None keeps its name for one."""
+        self._declare(name, param, PARAMETER)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool | None = None) -> None:
+        """Adds `tensor` as a buffer. It is persistent unless this call or the Buffer itself says otherwise."""
+        if persistent is None:
+            persistent = _role(tensor) != TRANSIENT
+        role = BUFFER if persistent else TRANSIENT
+        if isinstance(tensor, Tensor) and _role(tensor) != role:
+            tensor = Buffer(tensor, persistent=persistent)
+        self._declare(name, tensor, role)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Adds a child module, or with None keeps its name for one."""
+        self._declare(name, module, MODULE)
+
+    def _members(self, sort: type[Member]) -> list[tuple[str, Member]]:
+        attributes = vars(self)
+        return [(name, attributes[name]) for name in self._roles if isinstance(attributes[name], sort)]
+
+    def _own_state(self) -> list[tuple[str, Tensor]]:
+        persistent = [(name, buffer) for name, buffer in self._members(Buffer) if buffer.persistent]
+        return [*self._members(Parameter), *persistent]
+
+    def _children(self, ancestors: tuple[Tree, ...]) -> list[tuple[str, Tree]]:
+        if any(self is ancestor for ancestor in ancestors):
+            raise InvalidValueError(f"a {type(self).__name__} contains itself, so its state has no end")
+        return self._members(Tree)
+
+    def _describe(self, ancestors: tuple[Tree, ...] = ()) -> tuple[object, ...]:
+        """The class's name, its kind, its state and its children, for the store."""
+        kind = type(self).kind
+        children = [(name, child._describe((*ancestors, self))) for name, child in self._children(ancestors)]
+        return type(self).__name__, kind if isinstance(kind, str) else None, self._own_state(), children
+
+    def _walk(self, path: str, seen: set[int] | None, ancestors: tuple[Tree, ...] = ()) -> Iterator[tuple[str, Any]]:
+        if seen is not None:
+            if id(self) in seen:
+                return
+            seen.add(id(self))
+        yield path, self
+        for name, child in self._children(ancestors):
+            yield from child._walk(join(path, name), seen, (*ancestors, self))
+
+    def named_modules(self, prefix: str = "", remove_duplicate: bool = True) -> Iterator[tuple[str, Module]]:
+        """This module and all under it, with their paths."""
+        return self._walk(prefix, set() if remove_duplicate else None)
+
+    def modules(self) -> Iterator[Module]:
+        """This module and all under it, each once."""
+        return (module for _, module in self.named_modules())
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The modules directly under this one, each once, with their names."""
+        unique: dict[int, tuple[str, Any]] = {}
+        for name, child in self._members(Tree):
+            unique.setdefault(id(child), (name, child))
+        return iter(unique.values())
+
+    def children(self) -> Iterator[Module]:
+        """The modules directly under this one, each once."""
+        return (child for _, child in self.named_children())
+
+    def _named(self, sort: type[Slot], prefix: str, recurse: bool, unique: bool) -> Iterator[tuple[str, Slot]]:
+        seen = set()
+        for path, module in self.named_modules(prefix, unique) if recurse else [(prefix, self)]:
+            for name, slot in module._members(sort):
+                if not unique or slot._identity not in seen:
+                    seen.add(slot._identity)
+                    yield join(path, name), slot
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters with their paths; a tied one under its first."""
+        return self._named(Parameter, prefix, recurse, remove_duplicate)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The parameters, each once."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Buffer]]:
+        """The buffers, persistent or not, with their paths."""
+        return self._named(Buffer, prefix, recurse, remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Buffer]:
+        """The buffers, persistent or not, each once."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at the dotted path `target`."""
+        module: Any = self
+        for name in target.split(".") if target else ():
+            module = getattr(module, name)
+            if not isinstance(module, Tree):
+                raise AttributeError(f"{name!r} in {target!r} is not a module")
+        return module  # type: ignore[no-any-return]
+
+
+def join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
