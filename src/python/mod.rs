@@ -69,7 +69,7 @@ mod _native {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
     #[pymodule_init]
-    fn init(_: &Bound<'_, PyModule>) -> PyResult<()> {
+    fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::parallel::INTERRUPT
             .get_or_init(|| || Ok(Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))?));
         Ok(())
