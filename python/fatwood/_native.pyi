@@ -100,7 +100,9 @@ class Tensor:
     def copy_(self, src: Any) -> Self: ...
     def fill_(self, value: builtins.float) -> Self: ...
     def zero_(self) -> Self: ...
-    def quantize(self, bits: int = 8, *, block: _Size | None = None, burn: Literal["0.21", "0.22"] = "0.21") -> Tensor: ...
+    def quantize(
+        self, bits: int = 8, *, block: _Size | None = None, burn: Literal["0.21", "0.22"] = "0.21"
+    ) -> Tensor: ...
     def dequantize(
         self, *, blocks: Literal["rectangles", "runs"] | None = None, packing: Literal["flat", "lines"] | None = None
     ) -> Tensor: ...
@@ -172,13 +174,23 @@ class TensorSnapshot:
     ) -> TensorSnapshot: ...
     @staticmethod
     def from_data(
-        path: str, data: BytesLike, dtype: DTypeLike, shape: _Size, *,
-        container_stack: Sequence[str] | None = None, tensor_id: int | None = None,
+        path: str,
+        data: BytesLike,
+        dtype: DTypeLike,
+        shape: _Size,
+        *,
+        container_stack: Sequence[str] | None = None,
+        tensor_id: int | None = None,
     ) -> TensorSnapshot: ...
     @staticmethod
     def from_closure(
-        path: str, make: Callable[[], Any], dtype: DTypeLike, shape: _Size, *,
-        container_stack: Sequence[str] | None = None, tensor_id: int | None = None,
+        path: str,
+        make: Callable[[], Any],
+        dtype: DTypeLike,
+        shape: _Size,
+        *,
+        container_stack: Sequence[str] | None = None,
+        tensor_id: int | None = None,
     ) -> TensorSnapshot: ...
     @staticmethod
     def cat(parts: Iterable[TensorSnapshot], dim: int = 0) -> TensorSnapshot: ...
@@ -286,7 +298,9 @@ class Adapter:
     @staticmethod
     def join(parts: Sequence[str], whole: str, dim: int) -> Adapter: ...
     @staticmethod
-    def custom(adapt_all: Callable[[list[TensorSnapshot]], Iterable[TensorSnapshot]], layout: LayoutName | None) -> Adapter: ...
+    def custom(
+        adapt_all: Callable[[list[TensorSnapshot]], Iterable[TensorSnapshot]], layout: LayoutName | None
+    ) -> Adapter: ...
     @property
     def layout(self) -> LayoutName | None: ...
     def run(self, snapshots: Iterable[TensorSnapshot]) -> list[TensorSnapshot]: ...
@@ -328,7 +342,17 @@ class Store:
 
 def collect(contents: Contents, filter: Filter | None, adapter: AdapterLike | None) -> list[TensorSnapshot]: ...
 def apply(
-    module: object, contents: Contents, commit: str, *, filter: Filter | None = None, adapter: AdapterLike | None = None,
-    layout: Layout | None = None, allow_missing: bool = False, refuse_unused: bool = False, validate: bool = True,
+    module: object,
+    contents: Contents,
+    commit: str,
+    *,
+    filter: Filter | None = None,
+    adapter: AdapterLike | None = None,
+    layout: Layout | None = None,
+    allow_missing: bool = False,
+    refuse_unused: bool = False,
+    validate: bool = True,
 ) -> ApplyResult: ...
-def cast_slots(slots: Sequence[Tensor], args: tuple[Any, ...], device: DeviceLike | None, dtype: DTypeLike | None) -> None: ...
+def cast_slots(
+    slots: Sequence[Tensor], args: tuple[Any, ...], device: DeviceLike | None, dtype: DTypeLike | None
+) -> None: ...

@@ -8,6 +8,7 @@ import sys
 from fatwood import _native
 from fatwood._errors import InvalidValueError
 from fatwood._files import opened
+from fatwood._store import for_reading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def open_resource(package: str | ModuleType, name: str, **options: Unpack[ApplyO
     if isinstance(package, str):
         __import__(package)
         package = sys.modules[package]
-    return opened(_locate(package, parts).configured(options))
+    return opened(for_reading(_locate(package, parts), options))
 
 
 def _locate(package: ModuleType, parts: list[str]) -> _native.Store:

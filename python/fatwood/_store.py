@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from fatwood.nn import Module
 
 
+_SAVE_OPTIONS = {"metadata", "default_metadata", "scalars", "overwrite", "durable", "to_adapter", "bool_store"}
+
+
 class Store(Mapping[str, TensorSnapshot]):
     """A lazy mapping from the names in a file to snapshots, as `open` returns it. Tensors outlive it."""
 
@@ -112,6 +115,13 @@ class BurnpackStore(Store):
         return self._native.get_bytes()
 
 
+def for_reading(store: _native.Store, options: Mapping[str, object]) -> _native.Store:
+    """`store` with `options`, of which none may be one that only a save would use."""
+    for option in _SAVE_OPTIONS.intersection(options):
+        raise InvalidTypeError(f"{option}= is an option for saving, not for loading")
+    return store.configured(options)
+
+
 def for_source(source: Source, options: Mapping[str, object]) -> _native.Store:
     """A store that reads `source`. A `Store` keeps the options that are None here."""
     if isinstance(source, Store):
@@ -120,7 +130,7 @@ def for_source(source: Source, options: Mapping[str, object]) -> _native.Store:
         store = _native.Store.from_file(os.fsdecode(source))
     else:
         store = _native.Store.from_bytes(_bytes_of(source))
-    return store.configured(options)
+    return for_reading(store, options)
 
 
 def _bytes_of(source: object) -> memoryview:

@@ -23,7 +23,7 @@ pub(crate) fn materialize(snapshots: &[&TensorSnapshot], copying: bool) -> Resul
         return Ok(fetched.swap_remove(0));
     }
     let files = wanted.files.iter().map(|(archive, _)| *archive).zip(fetched.into_iter().map(Vec::into_iter));
-    let mut maker = Evaluation { files: files.collect(), inputs: HashMap::default() };
+    let mut maker = Evaluation { files: files.collect(), inputs: HashMap::default(), closures: wanted.closures };
     snapshots.iter().map(|snapshot| maker.evaluate(snapshot.lazy(), snapshot.full_path())).collect()
 }
 
@@ -33,6 +33,7 @@ struct Wanted<'a> {
     files: Vec<(&'a Archive, Vec<Request>)>,
     /// An input that several recipes share, such as a fused tensor, is made once.
     inputs: HashSet<*const Lazy>,
+    closures: usize,
 }
 
 impl<'a> Wanted<'a> {
@@ -56,7 +57,8 @@ impl<'a> Wanted<'a> {
             }
             Origin::Held(..) => {}
             Origin::Derived(step, inputs) => {
-                let is_changed = is_changed || matches!(step, Step::Cast | Step::Concat(_));
+                self.closures += usize::from(matches!(step, Step::Make(_)));
+ let is_changed = is_changed || matches!(step, Step::Cast | Step::Concat(_));
                 for input in inputs {
                     if self.inputs.insert(Arc::as_ptr(input)) {
                         self.add(input, name, copying || matches!(step, Step::Make(_)), is_changed)?;
@@ -71,6 +73,8 @@ impl<'a> Wanted<'a> {
 struct Evaluation<'a> {
     files: Vec<(&'a Archive, std::vec::IntoIter<Value>)>,
     inputs: HashMap<*const Lazy, Value>,
+    /// How many are yet to run.
+    closures: usize,
 }
 
 impl Evaluation<'_> {
@@ -89,7 +93,12 @@ impl Evaluation<'_> {
         };
         let mut values = inputs.iter().map(|input| self.input(input, name)).collect::<Result<Vec<_>>>()?;
         let value = match step {
-            Step::Make(maker) => return make(&**maker, values, lazy, name),
+            Step::Make(maker) => {
+ let value = make(&**maker, values, lazy, name)?;
+ self.closures = self.closures.saturating_sub(1);
+ // A later closure may refill the buffer that this one returned.
+ if self.closures > 0 && !value.storage().is_unshared() { value.copy() } else { Ok(value) }
+}
             Step::Cast => values.swap_remove(0).cast(dtype).map(Value::Dense),
             Step::Concat(dim) => {
                 let parts = values.into_iter().map(|part| part.cast(dtype)).collect::<Result<Vec<_>>>()?;

@@ -148,7 +148,14 @@ class Module(Tree):
         """Like `load`, from snapshots. Those of another module's tensors are copied."""
         contents = _store.contents(snapshots)
         return _native.apply(
-            self, contents, "adopt", filter=filter, adapter=adapter, layout=layout, allow_missing=allow_partial, validate=validate
+            self,
+            contents,
+            "adopt",
+            filter=filter,
+            adapter=adapter,
+            layout=layout,
+            allow_missing=allow_partial,
+            validate=validate,
         )
 
     def extra_repr(self) -> str:

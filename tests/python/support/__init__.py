@@ -1,0 +1,62 @@
+"""What the tests share: oracles that are independent of the package, and small models."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[3]
+FIXTURES = ROOT / "tests/burn/fixtures"
+
+FLOATS = ["float64", "float32", "float16", "bfloat16"]
+INTEGERS = ["int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8"]
+DTYPES = [*FLOATS, *INTEGERS, "bool"]
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+
+
+def numpy_dtype(name):
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+def sample(shape, dtype="float32", seed=0):
+    """An array of random bits, so NaNs and extremes are among its values."""
+    random = np.random.default_rng(seed)
+    if dtype == "bool":
+        return np.asarray(random.integers(0, 2, shape), dtype=bool)
+    dtype = numpy_dtype(dtype)
+    return np.frombuffer(random.bytes(int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape).copy()
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def assert_same(found, expected):
+    """Equal dtype, shape and bits."""
+    found, expected = np.asarray(found), np.asarray(expected)
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    same = found.tobytes() == expected.tobytes()
+    assert same, f"{found} differs from {expected}"
+
+
+def mapped_file(tensor):
+    """The file that the kernel says the tensor's first byte is mapped from."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        span, *_, name = line.split(maxsplit=5)
+        start, end = (int(bound, 16) for bound in span.split("-"))
+        if start <= tensor.data_ptr() < end:
+            return name if name.startswith("/") else None
+    return None
+
+
+def run_python(code, *arguments):
+    """Runs `code` in a fresh interpreter, which must succeed, and returns its output."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

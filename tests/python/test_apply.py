@@ -1,0 +1,147 @@
+"""Loading into modules."""
+
+import numpy as np
+import pytest
+from support import bpk, models
+from support.models import Holder, contents, linear, parameter, to_bytes
+
+import fatwood as fw
+
+
+def test_a_load_fills_held_parameters_and_restores_ids(path):
+    source, model = models.small(), models.small()
+    source.save(path)
+    held, mask = model.fc.weight.requires_grad_(False), model.mask.tolist()
+    result = model.load(path)
+    assert contents(model) == contents(source)
+    assert (held is model.fc.weight, held.id, held.requires_grad) == (True, source.fc.weight.id, False)
+    assert (held.storage_kind, result.applied, result.is_success()) == ("mapped", list(source.state_dict()), True)
+    assert model.mask.tolist() == mask
+
+
+def test_missing_is_an_error_unless_allowed_and_unused_is_only_listed():
+    file = to_bytes({"weight": fw.ones(1, 1), "other": fw.ones(1)})
+    model = linear(1, 1)
+    with pytest.raises(fw.ApplyError, match="allow_partial=True") as caught:
+        model.load(file)
+    assert (caught.value.result.missing, caught.value.result.applied) == (["bias"], [])
+    result = model.load(file, allow_partial=True)
+    assert (result.applied, result.missing, result.unused) == (["weight"], ["bias"], ["other"])
+
+
+@pytest.mark.parametrize("fault", ["shape", "dtype", "missing", "damage"])
+def test_a_failed_load_changes_nothing(fault):
+    model = linear(2, 2)
+    before = contents(model), model.weight.id, model.weight.data_ptr()
+    bias = {
+        "shape": {"bias": fw.ones(3)},
+        "dtype": {"bias": fw.arange(2)},
+        "missing": {},
+        "damage": {"bias": fw.ones(2)},
+    }
+    file = to_bytes({"weight": parameter(2, 2), **bias[fault]})
+    with pytest.raises(fw.ChecksumError if fault == "damage" else fw.ApplyError, match="bias"):
+        model.load(bpk.flipped(file, len(file) - 1) if fault == "damage" else file, verify=True)
+    assert (contents(model), model.weight.id, model.weight.data_ptr()) == before
+
+
+def test_without_validation_mismatches_are_listed_and_the_rest_is_loaded():
+    model = linear(2, 2)
+    bias = model.bias.tolist()
+    result = model.load(to_bytes({"weight": fw.ones(2, 2), "bias": fw.ones(3)}), validate=False)
+    assert [(error.path, error.kind) for error in result.errors] == [("bias", "shape")]
+    assert (result.is_success(), contents(model)) == (False, {"weight": [[1, 1], [1, 1]], "bias": bias})
+    with pytest.raises(fw.FormatError, match="truncated"):
+        model.load(to_bytes(model)[:-1], validate=False)
+
+
+@pytest.mark.parametrize(
+    ("own", "stored", "result"),
+    [
+        ("float32", "bfloat16", "bfloat16"),
+        ("float16", "float64", "float64"),
+        ("int64", "int32", "int64"),
+        ("int32", "int64", None),
+        ("uint32", "int8", None),
+        ("float32", "int32", None),
+        ("int32", "float32", None),
+        ("uint8", "bool", None),
+    ],
+)
+def test_which_dtype_wins(own, stored, result):
+    model, file = Holder(x=fw.Buffer.zeros(1, dtype=own)), to_bytes({"x": fw.ones(1, dtype=stored)})
+    if result is None:
+        with pytest.raises(fw.ApplyError, match=f"expected {own}, found {stored}"):
+            model.load(file)
+    else:
+        model.load(file)
+        assert (model.x.dtype, model.x.item()) == (result, 1)
+
+
+def test_dtype_overrides_the_files():
+    model = models.small()
+    model.load(to_bytes(models.small().half()), dtype=fw.float32)
+    assert {str(tensor.dtype) for tensor in model.state_dict().values()} == {"float32", "int64"}
+
+
+@pytest.mark.parametrize("names", [["embedding.weight"], ["head.weight"], ["embedding.weight", "head.weight"]])
+def test_any_name_satisfies_tied_slots(names):
+    model = models.tied()
+    result = model.load(to_bytes({name: fw.ones(4, 4) for name in names}))
+    assert (result.missing, result.unused, len(result.applied)) == ([], [], 2)
+    assert model.head.weight is model.embedding.weight
+    assert model.head.weight.numpy().sum() == 16
+
+
+def test_conflicting_values_for_tied_slots_are_an_error():
+    model = models.tied()
+    before = contents(model)
+    with pytest.raises(fw.ApplyError, match="the two differ"):
+        model.load(to_bytes({"embedding.weight": fw.ones(4, 4), "head.weight": fw.zeros(4, 4)}))
+    assert contents(model) == before
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda model, path: model.load(path),
+        lambda model, path: model.load(path, zero_copy=False),
+        lambda model, path: model.load_state_dict(fw.load(path), assign=True),
+    ],
+)
+def test_untied_slots_never_share_writable_memory(path, load):
+    source = models.tied()
+    source.save(path)
+    model = Holder(embedding=Holder(weight=parameter(4, 4)), head=Holder(weight=parameter(4, 4)))
+    load(model, path)
+    model.embedding.weight.zero_()
+    assert model.head.weight.tolist() == source.head.weight.tolist()
+    assert model.head.weight.id != model.embedding.weight.id
+
+
+def test_snapshots_of_another_module_are_copied():
+    source, model = models.small(), models.small()
+    model.apply_snapshots(source.collect())
+    assert contents(model) == contents(source)
+    assert not np.shares_memory(model.fc.weight.numpy(), source.fc.weight.numpy())
+
+
+@pytest.mark.parametrize(
+    ("rename", "advice"),
+    [
+        (lambda name: "module." + name, r'remap={r"^module\.": ""}'),
+        (lambda name: name.removeprefix("encoder."), 'remap={"^": "encoder."}'),
+        (lambda name: name.replace("weight", "weigth"), 'did you mean "encoder.weigth"'),
+        (lambda name: name.replace(".", ".Dense."), 'drop_variants("Dense")'),
+    ],
+)
+def test_the_report_suggests_the_way_out(rename, advice):
+    model = Holder(encoder=linear(2, 2))
+    result = model.load(to_bytes({rename(name): t for name, t in model.state_dict().items()}), allow_partial=True)
+    assert advice in str(result)
+
+
+def test_the_report_spots_a_transposed_shape_and_stays_short():
+    with pytest.raises(fw.ApplyError, match=r"expected shape \(2, 3\), found \(3, 2\), which is transposed") as caught:
+        linear(3, 2).load(to_bytes({"weight": fw.ones(3, 2)} | {f"x{n}": fw.ones(1) for n in range(500)}))
+    assert len(str(caught.value).splitlines()) < 20
