@@ -42,6 +42,7 @@ test-burn:
 	cargo test --locked --manifest-path tests/burn/interop/Cargo.toml
 
 bench: release $(TORCH)/dev.stamp
+	$(TORCH)/bin/python -m compileall -q python
 	PYTHONPATH=python $(TORCH)/bin/python -m benches $(ARGS)
 
 bench-burn: release $(TORCH)/dev.stamp

@@ -21,6 +21,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--dir", type=Path, default=Path("target/bench"), help="a folder on a real disk (default: %(default)s)"
     )
+    parser.add_argument("--unsettled", action="store_true", help="leave memory as the run before left it")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -42,7 +43,7 @@ def main() -> None:
         workspace = Workspace(Path(folder).resolve())
         for name in dict.fromkeys(arguments.only or ROWS):
             print(f"{name} ...", file=sys.stderr, flush=True)
-            results[name] = measure(ROWS[name](workspace), arguments.rounds)
+            results[name] = measure(ROWS[name](workspace), arguments.rounds, settle=not arguments.unsettled)
 
     setup = machine.describe(arguments.dir)
     print(report.as_markdown(results, setup, arguments.rounds))

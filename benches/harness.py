@@ -88,7 +88,7 @@ class RowResult:
         return "met" if fits and self.ratio >= self.target else "missed"
 
 
-def measure(row: Row, rounds: int) -> RowResult:
+def measure(row: Row, rounds: int, *, settle: bool) -> RowResult:
     """Checks every variant in a warm-up round, then times them in turn, each round starting one variant later."""
     for variant in row.variants:
         _warm_up(variant)
@@ -98,7 +98,7 @@ def measure(row: Row, rounds: int) -> RowResult:
     for first in range(rounds):
         for turn in range(count):
             index = (first + turn) % count
-            seconds[index].append(_time(row.variants[index], self_timed=row.self_timed))
+            seconds[index].append(_time(row.variants[index], self_timed=row.self_timed, settle=settle))
 
     timings = [
         Timing(v.library, v.label, v.ranked, samples, None if row.memory_limit is None else _private_growth(v))
@@ -118,9 +118,11 @@ def _warm_up(variant: Variant) -> None:
     variant.after()
 
 
-def _time(variant: Variant, *, self_timed: bool) -> float:
+def _time(variant: Variant, *, self_timed: bool, settle: bool) -> float:
     gc.collect()
     variant.before()
+    if settle:
+        memory.settle()
     gc.disable()
     try:
         start = time.perf_counter()

@@ -1,7 +1,10 @@
 """What the kernel says about this process's memory."""
 
 import ctypes
+import mmap
 from pathlib import Path
+
+SETTLED_BYTES = 1 << 30
 
 
 def private_bytes() -> int:
@@ -14,6 +17,18 @@ def release_free_heap() -> None:
     """Hands freed memory back to the kernel, so that its reuse cannot hide an allocation. Only glibc can."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def settle() -> None:
+    """Gives every run the memory of a process that has not loaded anything yet, on a machine that has its RAM.
+
+    Otherwise a library that allocates from the heap gets the pages of the run before it, already faulted in; and a
+    virtual machine that returns free pages to its host makes whichever run touches them next pay to fetch them back.
+    """
+    release_free_heap()
+    with mmap.mmap(-1, SETTLED_BYTES, flags=mmap.MAP_PRIVATE) as block:
+        block.madvise(mmap.MADV_HUGEPAGE)
+        block[:: mmap.PAGESIZE] = bytes(SETTLED_BYTES // mmap.PAGESIZE)
 
 
 def mappings_of(path: Path) -> list[range]:

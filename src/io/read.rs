@@ -5,7 +5,7 @@
 use super::{CHUNK, Source, checksum};
 use crate::error::{Result, bail};
 use crate::parallel;
-use crate::tensor::{Allocation, DType, cast};
+use crate::tensor::{Allocation, DType, Storage, cast};
 
 /// The bytes that one thread takes at a time: long runs keep read-ahead and huge pages to one thread.
 const BATCH: usize = 8 << 20;
@@ -48,7 +48,14 @@ struct Piece<'a> {
 }
 
 /// Does all the jobs, or fails with the first damaged tensor that it meets.
-pub(crate) fn read(source: &Source, mut jobs: Vec<ReadJob<'_>>) -> Result<()> {
+///
+/// With `may_map`, large casts read straight from a mapping.
+pub(crate) fn read(source: &Source, mut jobs: Vec<ReadJob<'_>>, may_map: bool) -> Result<()> {
+    let is_cast = |job: &&ReadJob<'_>| matches!(job.output, Output::Cast(from, to, _) if from != to);
+    let mapping = (may_map && jobs.iter().filter(is_cast).map(|job| job.len).sum::<usize>() >= BATCH)
+        .then(|| source.peek())
+        .flatten();
+    let memory = source.memory().or(mapping.as_ref()).map(Storage::bytes);
     jobs.sort_by_key(|job| job.start);
     let mut pieces = Vec::with_capacity(jobs.len());
     jobs.into_iter().for_each(|job| job.cut(&mut pieces));
@@ -66,7 +73,9 @@ pub(crate) fn read(source: &Source, mut jobs: Vec<ReadJob<'_>>) -> Result<()> {
         batches.push(batch);
         rest = tail;
     }
-    parallel::for_each(batches.into_iter(), parallel::threads(), |scratch, batch| read_batch(source, batch, scratch))
+    parallel::for_each(batches.into_iter(), parallel::threads(), |scratch, batch| {
+        read_batch(source, memory, batch, scratch)
+    })
 }
 
 impl<'a> ReadJob<'a> {
@@ -95,13 +104,18 @@ struct Scratch {
     piece: Allocation,
 }
 
-fn read_batch(source: &Source, mut batch: &mut [Piece<'_>], scratch: &mut Scratch) -> Result<()> {
+fn read_batch(
+    source: &Source,
+    memory: Option<&[u8]>,
+    mut batch: &mut [Piece<'_>],
+    scratch: &mut Scratch,
+) -> Result<()> {
     while let Some(first) = batch.first() {
         let start = first.start;
         let end = |piece: &Piece<'_>| (piece.start - start) as usize + piece.len;
         let is_neighbour =
             |piece: &&Piece<'_>| piece.len < SMALL && end(piece) <= CHUNK && !matches!(piece.output, Output::Viewed(_));
-        let count = if source.memory().is_some() { 0 } else { batch.iter().take_while(is_neighbour).count() };
+        let count = if memory.is_some() { 0 } else { batch.iter().take_while(is_neighbour).count() };
         let (group, rest) = batch.split_at_mut(count.max(1));
         batch = rest;
         if count > 1 {
@@ -116,7 +130,7 @@ fn read_batch(source: &Source, mut batch: &mut [Piece<'_>], scratch: &mut Scratc
             }
         } else {
             let piece = &mut group[0];
-            let at_hand = source.memory().map(|memory| &memory.bytes()[start as usize..][..piece.len]);
+            let at_hand = memory.map(|memory| &memory[start as usize..][..piece.len]);
             piece.finish(source, at_hand, &mut scratch.piece)?;
         }
     }

@@ -172,6 +172,14 @@ impl Source {
         Ok(views)
     }
 
+    /// A mapping to read from and then drop, which spares a cast the copy that a read would make first.
+    pub fn peek(&self) -> Option<Storage> {
+        match &self.backing {
+            Backing::File(open) if !open.remote => self.map(open).ok().map(|map| mapped_storage(Arc::new(map))),
+            _ => None,
+        }
+    }
+
     fn map(&self, open: &OpenFile) -> io::Result<MmapRaw> {
         let len = usize::try_from(self.len).map_err(|_| io::ErrorKind::FileTooLarge)?;
         // SAFETY: the mapping is private, so our writes never reach the file. That no one else

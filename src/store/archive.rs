@@ -84,7 +84,7 @@ impl Archive {
             jobs.extend(output.map(|output| self.job(entry, verify, output)));
         }
         if !jobs.is_empty() {
-            io::read(&self.source, jobs)?;
+            io::read(&self.source, jobs, requests.iter().all(|request| request.policy.zero_copy != Some(false)))?;
             self.source.check_unchanged()?;
         }
 

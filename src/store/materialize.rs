@@ -58,7 +58,7 @@ impl<'a> Wanted<'a> {
             Origin::Held(..) => {}
             Origin::Derived(step, inputs) => {
                 self.closures += usize::from(matches!(step, Step::Make(_)));
- let is_changed = is_changed || matches!(step, Step::Cast | Step::Concat(_));
+                let is_changed = is_changed || matches!(step, Step::Cast | Step::Concat(_));
                 for input in inputs {
                     if self.inputs.insert(Arc::as_ptr(input)) {
                         self.add(input, name, copying || matches!(step, Step::Make(_)), is_changed)?;
@@ -94,11 +94,11 @@ impl Evaluation<'_> {
         let mut values = inputs.iter().map(|input| self.input(input, name)).collect::<Result<Vec<_>>>()?;
         let value = match step {
             Step::Make(maker) => {
- let value = make(&**maker, values, lazy, name)?;
- self.closures = self.closures.saturating_sub(1);
- // A later closure may refill the buffer that this one returned.
- if self.closures > 0 && !value.storage().is_unshared() { value.copy() } else { Ok(value) }
-}
+                let value = make(&**maker, values, lazy, name)?;
+                self.closures = self.closures.saturating_sub(1);
+                // A later closure may refill the buffer that this one returned.
+                if self.closures > 0 && !value.storage().is_unshared() { value.copy() } else { Ok(value) }
+            }
             Step::Cast => values.swap_remove(0).cast(dtype).map(Value::Dense),
             Step::Concat(dim) => {
                 let parts = values.into_iter().map(|part| part.cast(dtype)).collect::<Result<Vec<_>>>()?;

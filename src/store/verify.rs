@@ -28,6 +28,7 @@ impl Archive {
         io::read(
             &self.source,
             leaders.map(|&position| self.job(self.index.entry(position), true, Output::Discard)).collect(),
+            false,
         )?;
         Ok(Verification { verified: names, unchecked: Vec::new() })
     }

@@ -5,14 +5,14 @@ use std::borrow::Cow;
 use super::cast::cast;
 use super::geometry::{Geometry, Shape, resolve_dim};
 use super::strided::{gather, scatter};
-use super::{Allocation, Array, DType};
+use super::{Allocation, Array, DType, HUGE_PAGE};
 use crate::error::{Result, bail};
 use crate::parallel;
 
-/// The bytes that one thread writes at a time: enough to pay for starting it.
-const TASK_BYTES: usize = 1 << 20;
-/// A task over a strided view takes whole rows in multiples of this, for the transposing kernel.
-const TASK_ROWS: usize = 16;
+/// The bytes that one thread writes at a time. Two threads that touch one huge page would each clear a page for it.
+const TASK_BYTES: usize = HUGE_PAGE;
+/// A task over long strided rows takes this many, since the transposing kernel needs whole rows.
+const TASK_ROWS: usize = 64;
 
 impl Array {
     /// Fills `run` with elements as `dtype`, in row-major order from the `first`th on.
@@ -36,8 +36,8 @@ impl Array {
         let mut count = TASK_BYTES / dtype.size();
         if !self.geometry().is_contiguous() {
             let band = self.geometry().coalesced().shape.last().map_or(1, |row| row.saturating_mul(TASK_ROWS));
-            if band <= 16 * count {
-                count = count.next_multiple_of(band);
+            if (count..=16 * count).contains(&band) {
+                count = band;
             }
         }
         let tasks = target.chunks_mut(count * dtype.size()).enumerate();

@@ -4,6 +4,18 @@
 const TILE: usize = 8;
 /// Target rows that are written together: a few cache lines of each source column.
 const BAND: usize = 64;
+/// How many source columns ahead to fetch.
+const AHEAD: usize = 16;
+const CACHE_LINE: usize = 64;
+
+#[inline(always)]
+fn prefetch<T>(_address: *const T) {
+    // SAFETY: every x86-64 has this instruction, and it never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast())
+    };
+}
 
 /// Fills `target`, which has rows of `columns`, with `target[r][c] = source[c * stride + r]`.
 pub(super) fn transpose<T: Copy>(source: &[T], stride: usize, target: &mut [T], columns: usize) {
@@ -34,6 +46,12 @@ unsafe fn by_tiles<T: Copy>(
     for band in (0..tiled_rows).step_by(BAND) {
         // Two tiles abreast fill whole cache lines of the target.
         for pair in (0..tiled_columns).step_by(2 * TILE) {
+            // The processor's own prefetching does not follow strides this long.
+            for column in pair + AHEAD..columns.min(pair + AHEAD + 2 * TILE) {
+                for row in (band..rows.min(band + BAND + 1)).step_by(CACHE_LINE / size_of::<T>()) {
+                    prefetch(source.as_ptr().wrapping_add(column * stride + row));
+                }
+            }
             for row in (band..tiled_rows.min(band + BAND)).step_by(TILE) {
                 for column in (pair..tiled_columns.min(pair + 2 * TILE)).step_by(TILE) {
                     // SAFETY: the square at (row, column) lies within both matrices.

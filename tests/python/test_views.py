@@ -10,6 +10,12 @@ import fatwood as fw
 shapes = hnp.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5)
 
 
+def keeping_memory(array, key):
+    """`array[key]`, but a view even where NumPy would give a scalar."""
+    key = key if isinstance(key, tuple) else (key,)
+    return array[key if ... in key else (*key, ...)]
+
+
 @st.composite
 def views(draw):
     """The same random view of the same memory, in NumPy and in fatwood."""
@@ -19,7 +25,7 @@ def views(draw):
         order = draw(st.permutations(range(array.ndim)))
         array, tensor = array.transpose(order), tensor.permute(order)
         key = draw(hnp.basic_indices(array.shape, allow_newaxis=True))
-        array, tensor = np.asarray(array[key]), tensor[key]
+        array, tensor = keeping_memory(array, key), tensor[key]
     return array, tensor
 
 
@@ -48,8 +54,7 @@ def test_writing_to_a_view_agrees_with_numpy(pair):
     array, tensor = pair
     new = sample(array.shape, str(array.dtype), seed=1)
     assert_same(tensor.copy_(new), new)
-    if array.ndim:
-        assert_same(array, new)
+    assert_same(array, new)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])

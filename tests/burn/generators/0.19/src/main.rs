@@ -14,7 +14,7 @@ mod oracle;
 use std::{env, fs, path::Path, process::ExitCode};
 
 use burn::module::{Module, Param, ParamId};
-use burn::tensor::{BasicOps, Bool, DType, Int, Tensor, backend::Backend};
+use burn::tensor::{Bool, DType, Int, Tensor, backend::Backend, ops::IntTensorOps};
 use burn_ndarray::NdArray;
 use burn_store::{BurnpackStore, ModuleSnapshot, TensorSnapshot};
 use serde_json::{Value, json};
@@ -63,7 +63,7 @@ fn write_fixtures(folder: &Path) {
         ($type:ident: $($field:ident)*) => {
             $type { $($field: {
                 let entry = entries.iter().find(|entry| entry.name == stringify!($field)).unwrap();
-                Param::initialized(ParamId::from(entry.param_id.unwrap()), tensor(entry))
+                Param::initialized(ParamId::from(entry.param_id.unwrap()), FromEntry::from_entry(entry))
             }),* }
         };
     }
@@ -73,8 +73,27 @@ fn write_fixtures(folder: &Path) {
     save(&folder.join("model.bpk"), &model::numbered());
 }
 
-fn tensor<K: BasicOps<NdArray>>(entry: &Entry) -> Tensor<NdArray, 2, K> {
-    Tensor::from_data_dtype(entry.data(), &Default::default(), entry.dtype)
+trait FromEntry {
+    fn from_entry(entry: &Entry) -> Self;
+}
+
+impl FromEntry for Tensor<NdArray, 2> {
+    fn from_entry(entry: &Entry) -> Self {
+        Self::from_data_dtype(entry.data(), &Default::default(), entry.dtype)
+    }
+}
+
+impl FromEntry for Tensor<NdArray, 2, Bool> {
+    fn from_entry(entry: &Entry) -> Self {
+        Self::from_data(entry.data(), &Default::default())
+    }
+}
+
+/// The tensor API of this release refuses unsigned integers, which its back end can hold.
+impl FromEntry for Tensor<NdArray, 2, Int> {
+    fn from_entry(entry: &Entry) -> Self {
+        Self::from_primitive(<NdArray as IntTensorOps<NdArray>>::int_from_data(entry.data(), &Default::default()))
+    }
 }
 
 /// This release cannot list a file's tensors, so the oracle holds what Burn collected to save.
