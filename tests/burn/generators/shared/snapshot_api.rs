@@ -4,7 +4,7 @@ use std::path::Path;
 
 use burn::module::ParamId;
 use burn::tensor::quantization::{QuantScheme, QuantStore, QuantValue, QuantizedBytes};
-use burn::tensor::{DType, Tensor, TensorData};
+use burn::tensor::{Bytes, DType, Tensor, TensorData};
 use burn_ndarray::NdArray;
 use burn_store::{BurnpackStore, BurnpackWriter, ModuleSnapshot, ModuleStore, TensorSnapshot};
 use serde_json::{Value, json};
@@ -98,9 +98,11 @@ fn widened(entry: &Entry) -> TensorData {
         DType::QFloat(scheme) if scheme.value.size_bits() < 8 => scheme,
         _ => return data,
     };
+    // Burn 0.20 unpacks only an allocation that was made for words.
+    let words: Vec<u32> = entry.bytes.chunks(4).map(|word| u32::from_le_bytes(word.try_into().unwrap())).collect();
     let (values, params) = QuantizedBytes {
         num_elements: data.num_elements(),
-        bytes: data.into_bytes(),
+        bytes: Bytes::from_elems(words),
         scheme,
     }
     .into_vec_i8();
