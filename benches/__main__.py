@@ -6,7 +6,6 @@ import tempfile
 from pathlib import Path
 
 import fatwood._native
-
 from benches import machine, report
 from benches.harness import RowResult, measure
 from benches.rows import ROWS

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import fatwood as fw
 import ml_dtypes
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+import fatwood as fw
 from benches import memory
 
 Arrays = dict[str, NDArray[Any]]

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import fatwood as fw
 import numpy as np
 import safetensors.torch
 import torch
 import ztensor
 
+import fatwood as fw
 from benches.checks import Arrays
 
 Tensors = dict[str, torch.Tensor]

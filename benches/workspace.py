@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import fatwood as fw
 import numpy as np
 import safetensors.numpy
 import torch
 from huggingface_hub import hf_hub_download
 
+import fatwood as fw
 from benches import checks, disk, libraries
 from benches.checks import Arrays
 from benches.harness import OURS, Variant

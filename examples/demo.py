@@ -22,7 +22,7 @@ class Linear(nn.Module):
         self.bias = fw.Parameter(fw.zeros(outputs))
 
     def forward(self, x: Array) -> Array:
-        return np.tanh(x @ self.weight.numpy().T + self.bias.numpy()).astype(np.float32)
+        return np.asarray(np.tanh(x @ self.weight.numpy().T + self.bias.numpy()))
 
 
 class Net(nn.Module):

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-import fatwood as fw
 import ml_dtypes
 import safetensors.numpy
 import safetensors.torch
 import torch
 import ztensor.numpy
 
+import fatwood as fw
 from benches import libraries as lib
 from benches.checks import Arrays
 from benches.harness import OURS, Row

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import fatwood as fw
 import safetensors.numpy
 import safetensors.torch
 
+import fatwood as fw
 from benches import checks, disk
 from benches import libraries as lib
 from benches.harness import OURS, Row, Variant

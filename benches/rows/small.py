@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import fatwood as fw
 import numpy as np
 import safetensors.numpy
 import ztensor
 from safetensors import safe_open
 
+import fatwood as fw
 from benches import libraries as lib
 from benches.harness import OURS, Row
 from benches.workspace import SMALL_COUNT, Loader, Workspace

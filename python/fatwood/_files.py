@@ -114,5 +114,5 @@ def opened(store: _native.Store) -> Store:
 
 
 def verify(source: Source) -> Verification:
-    """Checks every checksum of `source`. It raises `ChecksumError` on damage, and reports the tensors that have none."""
+    """Checks every checksum of `source`. Damage raises `ChecksumError`; the result lists the tensors with none."""
     return _store.for_source(source, {}).verify()

@@ -1,6 +1,7 @@
 import builtins
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import EllipsisType
 from typing import Any, Literal, Self, SupportsIndex, TypeAlias, final, overload
 
 import numpy.typing as npt
@@ -16,7 +17,7 @@ __all__ = [
 ]  # fmt: skip
 
 _Size: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
-_Subscript: TypeAlias = SupportsIndex | slice | ellipsis | None  # noqa: F821
+_Subscript: TypeAlias = SupportsIndex | slice | EllipsisType | None
 
 DEBUG_BUILD: bool
 VERSION: str

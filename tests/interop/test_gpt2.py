@@ -3,9 +3,9 @@
 import pytest
 import safetensors.numpy
 from huggingface_hub import hf_hub_download
-from support import assert_same
 
 import fatwood as fw
+from support import assert_same
 
 
 @pytest.fixture(scope="module")

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from support import DTYPES, FLOATS, assert_same, models, sample
 
 import fatwood as fw
+from support import DTYPES, FLOATS, assert_same, models, sample
 
 
 def as_torch(array):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from support import assert_same, bpk, models, normal
-from support.models import Holder, contents, linear, parameter, to_bytes
 
 import fatwood as fw
+from support import assert_same, bpk, models, normal
+from support.models import Holder, contents, linear, parameter, to_bytes
 
 
 def dtypes(state):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support import bpk, models
-from support.models import Holder, contents, linear, parameter, to_bytes
 
 import fatwood as fw
+from support import bpk, models
+from support.models import Holder, contents, linear, parameter, to_bytes
 
 
 def test_a_load_fills_held_parameters_and_restores_ids(path):

@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from support import FIXTURES, bpk
-from support.models import to_bytes
 
 import fatwood as fw
+from support import FIXTURES, bpk
+from support.models import to_bytes
 
 FILES = sorted(FIXTURES.glob("*/*.bpk"))
 every_file = pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.stem}")

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+
 from support import ROOT
 
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python\n" in page.read_text()]

@@ -6,9 +6,9 @@ import weakref
 
 import numpy as np
 import pytest
-from support import DTYPES, assert_same, normal, run_python, sample
 
 import fatwood as fw
+from support import DTYPES, assert_same, normal, run_python, sample
 
 NUMPYS_OWN = [dtype for dtype in DTYPES if dtype != "bfloat16"]
 

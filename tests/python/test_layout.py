@@ -4,11 +4,11 @@ import copy
 
 import numpy as np
 import pytest
-from support import FIXTURES, assert_same, bpk, linux_only, mapped_file, models, normal
-from support.models import Holder, contents, linear, parameter, to_bytes
 
 import fatwood as fw
 from fatwood import nn
+from support import FIXTURES, assert_same, bpk, linux_only, mapped_file, models, normal
+from support.models import Holder, contents, linear, parameter, to_bytes
 
 VARIANTS = {"head": "Dense"}
 

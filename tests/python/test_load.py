@@ -9,10 +9,10 @@ import zipfile
 import ml_dtypes
 import numpy as np
 import pytest
-from support import assert_same, bpk, linux_only, mapped_file, normal, run_python
-from support.models import to_bytes
 
 import fatwood as fw
+from support import assert_same, bpk, linux_only, mapped_file, normal, run_python
+from support.models import to_bytes
 
 STATE = {"weight": normal(300, 500), "step": np.array(3), "bias": normal(7)}
 FILE = to_bytes(STATE)

@@ -6,10 +6,10 @@ import struct
 import cbor2
 import numpy as np
 import pytest
-from support import bpk, models
-from support.models import to_bytes
 
 import fatwood as fw
+from support import bpk, models
+from support.models import to_bytes
 
 GOOD = {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}
 ONE = fw.tensor([1.0, 2.0])

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from support import ROOT, linux_only, mapped_file
 
 import fatwood as fw
 from fatwood import nn
+from support import ROOT, linux_only, mapped_file
 
 DATA = ROOT.parent / "shared/data/burn-mnist"
 

@@ -2,11 +2,11 @@ import copy
 import pickle
 
 import pytest
-from support import models
-from support.models import Holder, contents, linear, parameter
 
 import fatwood as fw
 from fatwood import nn
+from support import models
+from support.models import Holder, contents, linear, parameter
 
 
 def names(pairs):

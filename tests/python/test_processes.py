@@ -2,9 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from support import models, normal, run_python
-
 import fatwood as fw
+from support import models, normal, run_python
 
 
 def test_threads_share_a_store_and_a_module(path):

@@ -3,10 +3,10 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
-from support import FIXTURES, assert_same, bpk, models, normal
-from support.models import parameter, to_bytes
 
 import fatwood as fw
+from support import FIXTURES, assert_same, bpk, models, normal
+from support.models import parameter, to_bytes
 
 
 def extents(*block):

@@ -5,10 +5,10 @@ import struct
 import numpy as np
 import pytest
 import xxhash
-from support import DTYPES, assert_same, bpk, linux_only, models, normal, run_python, sample
-from support.models import to_bytes
 
 import fatwood as fw
+from support import DTYPES, assert_same, bpk, linux_only, models, normal, run_python, sample
+from support.models import to_bytes
 
 
 @pytest.mark.parametrize("zero_copy", [True, False])

@@ -2,11 +2,11 @@ import os
 
 import numpy as np
 import pytest
-from support import assert_same, models, normal
-from support.models import Holder, linear, parameter, to_bytes
 
 import fatwood as fw
 from fatwood import TensorSnapshot, nn
+from support import assert_same, models, normal
+from support.models import Holder, linear, parameter, to_bytes
 
 
 def test_a_collected_snapshot_knows_its_place():

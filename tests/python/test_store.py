@@ -3,11 +3,11 @@
 import os
 
 import pytest
-from support import models
-from support.models import Holder, contents, linear, to_bytes
 
 import fatwood as fw
 from fatwood import BurnpackStore, KeyRemapper, PathFilter, nn
+from support import models
+from support.models import Holder, contents, linear, to_bytes
 
 
 def test_a_store_reads_its_index_once_and_again_after_a_write(path):

@@ -3,9 +3,9 @@ import pickle
 
 import numpy as np
 import pytest
-from support import DTYPES, FLOATS, INTEGERS, assert_same, normal, numpy_dtype, sample
 
 import fatwood as fw
+from support import DTYPES, FLOATS, INTEGERS, assert_same, normal, numpy_dtype, sample
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

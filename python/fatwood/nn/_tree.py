@@ -27,7 +27,7 @@ def _role(value: object) -> str | None:
 
 
 class Tree:
-    """The members of a module. They are plain attributes, so reading one costs nothing; `_roles` lists them in order."""
+    """The members of a module. They are plain attributes, so reading one is free; `_roles` lists them in order."""
 
     kind: ClassVar[str | None] = None
     """What adapters take this module for, such as "Linear". It promises PyTorch's names and shapes for that layer."""

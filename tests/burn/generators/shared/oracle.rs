@@ -38,11 +38,10 @@ fn describe(entry: &Entry, dequantize: Dequantizer) -> Value {
         "burn_dtype": burn_dtype,
         "shape": entry.shape,
         "param_id": entry.param_id,
-        "values": values(entry, name),
-    });
+        });
     if name == "quantized" {
         description["dequantized"] = dequantize(entry).into_iter().map(f64::from).collect();
-    }
+    } else { description["values"] = values(entry, name); }
     description
 }
 
