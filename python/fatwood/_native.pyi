@@ -5,7 +5,6 @@ from types import EllipsisType
 from typing import Any, Literal, Self, SupportsIndex, TypeAlias, final, overload
 
 import numpy.typing as npt
-from typing_extensions import disjoint_base
 
 from fatwood._state_dict import StateDict
 from fatwood._typing import AdapterLike, BytesLike, DeviceLike, DTypeLike, Filter, Layout, LayoutName, Remap
@@ -40,7 +39,6 @@ class Device:
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
 
-@disjoint_base
 class Tensor:
     requires_grad: bool
     data: Tensor
@@ -135,14 +133,12 @@ class Tensor:
     def __copy__(self) -> Self: ...
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self: ...
 
-@disjoint_base
 class Parameter(Tensor):
     def __new__(cls, data: Tensor, requires_grad: bool = True) -> Self: ...
     @property
     def id(self) -> int: ...
     def set_data(self, data: Tensor) -> None: ...
 
-@disjoint_base
 class Buffer(Tensor):
     def __new__(cls, data: Tensor, *, persistent: bool = True) -> Self: ...
     @classmethod
