@@ -1,4 +1,7 @@
-use fatwood::{BurnpackStore, DType, Error, KeyRemapper, Module, PathFilter, Reading, StorageKind, Store, Tensor, TensorSnapshot, include_weights};
+use fatwood::{
+    BurnpackStore, DType, Error, KeyRemapper, Module, PathFilter, Reading, StorageKind, Store, Tensor, TensorSnapshot,
+    include_weights,
+};
 use proptest::prelude::*;
 
 use crate::Net;
@@ -9,10 +12,15 @@ fn a_module_round_trips_through_a_mapped_file() {
     let mut store = BurnpackStore::from_file(folder.path().join("net")).clear_metadata().metadata("epoch", "3");
     let (source, net) = (Net::filled(2.0), Net::filled(1.0));
     assert_eq!(source.save_into(&mut store).unwrap().path, Some(folder.path().join("net.bpk")));
-    assert!(matches!(source.save_into(&mut store), Err(Error::Io { source, .. }) if source.kind() == std::io::ErrorKind::AlreadyExists));
+    assert!(
+        matches!(source.save_into(&mut store), Err(Error::Io { source, .. }) if source.kind() == std::io::ErrorKind::AlreadyExists)
+    );
 
     net.load_from(&store).unwrap();
-    assert_eq!((net.firsts(), net.weight.id(), net.mean.storage_kind()), ([2.0, 2.0, 1.0], source.weight.id(), StorageKind::Mapped));
+    assert_eq!(
+        (net.firsts(), net.weight.id(), net.mean.storage_kind()),
+        ([2.0, 2.0, 1.0], source.weight.id(), StorageKind::Mapped)
+    );
     assert_eq!(Vec::from_iter(store.get_metadata().unwrap()), [("epoch".into(), "3".into())]);
 }
 
@@ -20,7 +28,8 @@ fn a_module_round_trips_through_a_mapped_file() {
 fn the_builder_filters_remaps_and_allows_partial_loads() {
     let mut store = Store::in_memory().filter(PathFilter::new().with_predicate(|path, _| path.ends_with("weight")));
     vec![Net::filled(2.0)].save_into(&mut store).unwrap();
-    let store = Store::from_bytes(store.get_bytes().unwrap().to_vec()).remap(KeyRemapper::new().add_pattern(r"^0\.", "").unwrap());
+    let store = Store::from_bytes(store.get_bytes().unwrap().to_vec())
+        .remap(KeyRemapper::new().add_pattern(r"^0\.", "").unwrap());
     let net = Net::filled(1.0);
     assert!(matches!(net.load_from(&store), Err(Error::Apply(result)) if result.missing == ["mean"]));
     assert_eq!(net.load_from(&store.allow_partial(true)).unwrap().applied, ["weight"]);
@@ -40,7 +49,8 @@ fn static_weights_are_borrowed_and_cannot_be_written() {
 fn tensors() -> impl Strategy<Value = Tensor> {
     let dtypes = prop::sample::select(vec![DType::U8, DType::I16, DType::U32, DType::I64]);
     (prop::collection::vec(0usize..6, 0..4), dtypes, any::<i64>()).prop_map(|(shape, dtype, seed)| {
-        let values: Vec<_> = (0..shape.iter().product::<usize>() as i64).map(|index| seed.wrapping_mul(index + 1)).collect();
+        let values: Vec<_> =
+            (0..shape.iter().product::<usize>() as i64).map(|index| seed.wrapping_mul(index + 1)).collect();
         Tensor::from_slice(&values, &shape).unwrap().to_dtype(dtype).unwrap().transpose(0, -1).unwrap()
     })
 }

@@ -15,7 +15,11 @@ struct Net {
 impl Net {
     fn filled(value: f32) -> Self {
         let tensor = || Tensor::full(&[2, 3], value, DType::F32).unwrap();
-        Self { weight: Parameter::new(&tensor()), mean: Buffer::new(&tensor()), mask: Buffer::with_persistence(&tensor(), false) }
+        Self {
+            weight: Parameter::new(&tensor()),
+            mean: Buffer::new(&tensor()),
+            mask: Buffer::with_persistence(&tensor(), false),
+        }
     }
 
     fn firsts(&self) -> [f32; 3] {

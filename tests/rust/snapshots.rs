@@ -17,7 +17,10 @@ fn a_closures_failure_is_an_error_that_names_the_tensor() {
         let mut snapshots = Net::filled(2.0).collect();
         snapshots[1] = TensorSnapshot::from_closure("mean", DType::F32, &[2, 3], make).unwrap();
         let error = net.apply_snapshots(snapshots).unwrap_err();
-        assert!(matches!(&error, Error::Snapshot { tensor, kind, .. } if tensor == "mean" && *kind == expected), "{error}");
+        assert!(
+            matches!(&error, Error::Snapshot { tensor, kind, .. } if tensor == "mean" && *kind == expected),
+            "{error}"
+        );
         assert_eq!(net.firsts(), [1.0; 3]);
     }
 }
@@ -31,7 +34,8 @@ fn containers_are_named_after_the_users_types() {
 #[test]
 fn adapters_chain_with_closures() {
     let as_linear = |snapshot: TensorSnapshot| Ok(snapshot.with_container_stack(&["Linear"]));
-    let adapter = JoinAdapter::new(&["weight", "mean"], "both", 1).chain(as_linear).chain(HalfPrecisionAdapter::default());
+    let adapter =
+        JoinAdapter::new(&["weight", "mean"], "both", 1).chain(as_linear).chain(HalfPrecisionAdapter::default());
     let mut store = Store::in_memory().with_to_adapter(adapter);
     Net::filled(1.0).save_into(&mut store).unwrap();
     let both = store.get_snapshot("both").unwrap().unwrap();

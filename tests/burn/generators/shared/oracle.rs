@@ -34,14 +34,16 @@ fn describe(entry: &Entry, dequantize: Dequantizer) -> Value {
     let burn_dtype = json!(entry.dtype);
     let name = numpy_name(entry.dtype);
     let mut description = json!({
-        "dtype": name,
-        "burn_dtype": burn_dtype,
-        "shape": entry.shape,
-        "param_id": entry.param_id,
-        });
+    "dtype": name,
+    "burn_dtype": burn_dtype,
+    "shape": entry.shape,
+    "param_id": entry.param_id,
+    });
     if name == "quantized" {
         description["dequantized"] = dequantize(entry).into_iter().map(f64::from).collect();
-    } else { description["values"] = values(entry, name); }
+    } else {
+        description["values"] = values(entry, name);
+    }
     description
 }
 

@@ -22,14 +22,7 @@ pub struct Case {
 
 impl Case {
     pub fn new(value: &'static str, shape: &'static [usize], block: &'static [u8]) -> Self {
-        Self {
-            value,
-            scale: "F32",
-            shape,
-            block,
-            two_level: false,
-            packed: false,
-        }
+        Self { value, scale: "F32", shape, block, two_level: false, packed: false }
     }
 
     pub fn scale(self, scale: &'static str) -> Self {
@@ -37,10 +30,7 @@ impl Case {
     }
 
     pub fn packed(self) -> Self {
-        Self {
-            packed: true,
-            ..self
-        }
+        Self { packed: true, ..self }
     }
 
     /// The block's size as it lies on the wire.
@@ -80,12 +70,7 @@ pub fn native() -> Vec<Case> {
 pub fn packed() -> Vec<Case> {
     let whole_words = ["Q8S", "Q8F", "Q4S", "Q4F", "Q2S", "Q2F"]
         .into_iter()
-        .flat_map(|value| {
-            [
-                Case::new(value, &[16], &[]),
-                Case::new(value, &[2, 16], &[16]),
-            ]
-        });
+        .flat_map(|value| [Case::new(value, &[16], &[]), Case::new(value, &[2, 16], &[16])]);
     let part_words = [Case::new("Q4S", &[11], &[]), Case::new("Q2F", &[5], &[])];
     whole_words.chain(part_words).map(Case::packed).collect()
 }
@@ -99,22 +84,14 @@ pub fn entries(cases: &[Case]) -> Vec<Entry> {
             dtype = api::dtype(case, json!({"PackedU32": 0}));
             bytes = pack(&bytes, count, dtype);
         }
-        Entry {
-            name: case.name(),
-            dtype,
-            shape: case.shape.to_vec(),
-            param_id: Some(param_id(index)),
-            bytes,
-        }
+        Entry { name: case.name(), dtype, shape: case.shape.to_vec(), param_id: Some(param_id(index)), bytes }
     };
     cases.iter().enumerate().map(entry).collect()
 }
 
 /// Values of both signs that grow along the tensor, so that each block has its own scale.
 fn inputs(count: usize) -> Vec<f32> {
-    (0..count)
-        .map(|i| ((i * 7 % 11) as f32 - 5.2) * (0.3 + i as f32 * 0.07))
-        .collect()
+    (0..count).map(|i| ((i * 7 % 11) as f32 - 5.2) * (0.3 + i as f32 * 0.07)).collect()
 }
 
 /// No CPU back end packs, so this does it for them. Burn's own unpacking then gives the oracle.

@@ -50,11 +50,7 @@ pub fn load(path: &Path) -> Contents {
         bytes: snapshot.to_data().unwrap().as_bytes().to_vec(),
     };
     let snapshots = store.get_all_snapshots().unwrap();
-    Contents {
-        entries: snapshots.iter().map(entry).collect(),
-        metadata: Value::Null,
-        scalars: Value::Null,
-    }
+    Contents { entries: snapshots.iter().map(entry).collect(), metadata: Value::Null, scalars: Value::Null }
 }
 
 pub fn dtype(case: &Case, store: Value) -> DType {
@@ -71,9 +67,7 @@ pub fn dtype(case: &Case, store: Value) -> DType {
 }
 
 pub fn quantize(values: Vec<f32>, case: &Case) -> (DType, Vec<u8>) {
-    let DType::QFloat(scheme) = dtype(case, json!("Native")) else {
-        unreachable!()
-    };
+    let DType::QFloat(scheme) = dtype(case, json!("Native")) else { unreachable!() };
     let data = TensorData::new(values, case.shape.to_vec());
     let quantized = with_rank!(case.shape.len(), |RANK| {
         let tensor = Tensor::<NdArray, RANK>::from_data(data, &Default::default());
@@ -100,14 +94,8 @@ fn widened(entry: &Entry) -> TensorData {
     };
     // Burn 0.20 unpacks only an allocation that was made for words.
     let words: Vec<u32> = entry.bytes.chunks(4).map(|word| u32::from_le_bytes(word.try_into().unwrap())).collect();
-    let (values, params) = QuantizedBytes {
-        num_elements: data.num_elements(),
-        bytes: Bytes::from_elems(words),
-        scheme,
-    }
-    .into_vec_i8();
-    let wide = scheme
-        .with_value(QuantValue::Q8F)
-        .with_store(QuantStore::Native);
+    let (values, params) =
+        QuantizedBytes { num_elements: data.num_elements(), bytes: Bytes::from_elems(words), scheme }.into_vec_i8();
+    let wide = scheme.with_value(QuantValue::Q8F).with_store(QuantStore::Native);
     TensorData::quantized(values, entry.shape.clone(), wide, &params.scales)
 }

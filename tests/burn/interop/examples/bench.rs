@@ -41,13 +41,16 @@ fn main() {
     let weights = Store::from_file(&source).zero_copy(false).load().unwrap().tensors;
     let flat: Vec<_> = weights.iter().map(|(_, tensor)| tensor.reshape(&[-1]).unwrap()).collect();
     let ours = || Ours(flat.iter().map(Parameter::new).collect());
-    let to_burn = |tensor: &fatwood::Tensor| Tensor::from_data(TensorData::new(tensor.to_vec::<f32>().unwrap(), tensor.shape()), &Default::default());
+    let to_burn = |tensor: &fatwood::Tensor| {
+        Tensor::from_data(TensorData::new(tensor.to_vec::<f32>().unwrap(), tensor.shape()), &Default::default())
+    };
     let theirs = Theirs::<Flex> { tensors: flat.iter().map(|tensor| Param::from_tensor(to_burn(tensor))).collect() };
     let (their_file, our_file) = (source.with_file_name("burn.bpk"), source.with_file_name("fatwood.bpk"));
 
     let burn_load = |zero_copy| {
         let mut module = theirs.clone();
-        let elapsed = time(|| module.load_from(&mut BurnpackStore::from_file(&their_file).zero_copy(zero_copy)).unwrap());
+        let elapsed =
+            time(|| module.load_from(&mut BurnpackStore::from_file(&their_file).zero_copy(zero_copy)).unwrap());
         assert!(module.tensors.last().unwrap().to_data() == theirs.tensors.last().unwrap().to_data());
         elapsed
     };

@@ -109,12 +109,6 @@ fn save(path: &Path, module: &impl Module<NdArray>) {
     };
     let mut entries: Vec<Entry> = module.collect(None, None).iter().map(entry).collect();
     entries.sort_by(|a, b| a.name.cmp(&b.name));
-    let contents = Contents {
-        entries,
-        metadata: json!(BurnpackStore::default_metadata()),
-        scalars: Value::Null,
-    };
-    oracle::write(path, &contents, |_| {
-        unreachable!("Burn 0.19 saves no quantized tensor")
-    });
+    let contents = Contents { entries, metadata: json!(BurnpackStore::default_metadata()), scalars: Value::Null };
+    oracle::write(path, &contents, |_| unreachable!("Burn 0.19 saves no quantized tensor"));
 }

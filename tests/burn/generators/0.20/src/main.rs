@@ -44,8 +44,5 @@ fn write_fixtures(folder: &Path) {
 
     let mut packed = quantized::packed();
     packed.push(Case::new("Q4S", &[3, 5], &[]).packed());
-    api::save(
-        &folder.join("quantized_packed.bpk"),
-        quantized::entries(&packed),
-    );
+    api::save(&folder.join("quantized_packed.bpk"), quantized::entries(&packed));
 }

@@ -44,33 +44,19 @@ pub fn load(path: &Path) -> Contents {
     let reader = Reader::from_file(path).unwrap();
     let entry = |tensor: burn_pack::Tensor| {
         let (name, dtype, shape, param_id, bytes) = tensor.into_parts().unwrap();
-        Entry {
-            name,
-            dtype,
-            shape: shape.to_vec(),
-            param_id,
-            bytes: bytes.to_vec(),
-        }
+        Entry { name, dtype, shape: shape.to_vec(), param_id, bytes: bytes.to_vec() }
     };
     Contents {
         metadata: json!(reader.metadata()),
         scalars: json!(reader.scalars()),
-        entries: reader
-            .into_tensors()
-            .unwrap()
-            .into_iter()
-            .map(entry)
-            .collect(),
+        entries: reader.into_tensors().unwrap().into_iter().map(entry).collect(),
     }
 }
 
 pub fn dtype(case: &Case, store: Value) -> DType {
     let (tensor, block) = match case.block {
         [] => (Some(case.scale), Value::Null),
-        _ => (
-            case.two_level.then_some("F32"),
-            json!({"size": case.block_size(), "dtype": case.scale}),
-        ),
+        _ => (case.two_level.then_some("F32"), json!({"size": case.block_size(), "dtype": case.scale})),
     };
     let scheme = json!({
         "value": case.value, "store": store, "mode": "Symmetric", "tensor": tensor, "block": block,
@@ -79,9 +65,7 @@ pub fn dtype(case: &Case, store: Value) -> DType {
 }
 
 pub fn quantize(values: Vec<f32>, case: &Case) -> (DType, Vec<u8>) {
-    let DType::QFloat(scheme) = dtype(case, json!("Native")) else {
-        unreachable!()
-    };
+    let DType::QFloat(scheme) = dtype(case, json!("Native")) else { unreachable!() };
     let data = TensorData::new(values, case.shape.to_vec());
     let quantized = with_rank!(case.shape.len(), |RANK| {
         let tensor = Tensor::<RANK>::from_data(data, &Device::flex());

@@ -56,22 +56,14 @@ fn write_fixtures(folder: &Path) {
     save("quantized.bpk", quantized::entries(&quantized::native()));
     save("quantized_narrow.bpk", quantized::entries(&narrow_values()));
     save("quantized_scales.bpk", quantized::entries(&narrow_scales()));
-    save(
-        "quantized_packed.bpk",
-        quantized::entries(&quantized::packed()),
-    );
+    save("quantized_packed.bpk", quantized::entries(&quantized::packed()));
 }
 
 /// Values of under 8 bits, each of which the CPU back end keeps in a byte of its own.
 fn narrow_values() -> Vec<Case> {
     ["Q4S", "Q4F", "Q2S", "Q2F", "E2M1"]
         .into_iter()
-        .flat_map(|value| {
-            [
-                Case::new(value, &[3, 5], &[]),
-                Case::new(value, &[2, 6], &[3]),
-            ]
-        })
+        .flat_map(|value| [Case::new(value, &[3, 5], &[]), Case::new(value, &[2, 6], &[3])])
         .collect()
 }
 
@@ -83,10 +75,7 @@ fn narrow_scales() -> Vec<Case> {
     }
     for scale in ["F16", "UE4M3"] {
         let case = Case::new("Q8S", &[2, 9], &[2, 3]).scale(scale);
-        cases.push(Case {
-            two_level: true,
-            ..case
-        });
+        cases.push(Case { two_level: true, ..case });
     }
     cases.push(Case::new("Q8F", &[4, 2, 4], &[2, 1, 2]));
     cases

@@ -4,8 +4,8 @@ use burn::module::{Module, ModuleMapper, Param, ParamId};
 use burn::tensor::{Device, Tensor, TensorData};
 use burn_nn::attention::{MultiHeadAttention, MultiHeadAttentionConfig};
 use burn_nn::{
-    BatchNorm, BatchNormConfig, Embedding, EmbeddingConfig, LayerNorm, LayerNormConfig, Linear,
-    LinearConfig, PRelu, PReluConfig, RmsNorm, RmsNormConfig,
+    BatchNorm, BatchNormConfig, Embedding, EmbeddingConfig, LayerNorm, LayerNormConfig, Linear, LinearConfig, PRelu,
+    PReluConfig, RmsNorm, RmsNormConfig,
 };
 
 use crate::entry::param_id;

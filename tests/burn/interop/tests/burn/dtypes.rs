@@ -6,10 +6,17 @@ use burn_store::{BurnpackStore, BurnpackWriter, ModuleSnapshot, ModuleStore, Ten
 use fatwood::{DType as Our, Module as _, Parameter, Store};
 
 const VALUES: [f64; 6] = [0.0, 1.0, 2.0, 64.0, 100.0, 127.0];
-const FLOATS: [(DType, Our); 4] = [(DType::F64, Our::F64), (DType::F32, Our::F32), (DType::F16, Our::F16), (DType::BF16, Our::BF16)];
+const FLOATS: [(DType, Our); 4] =
+    [(DType::F64, Our::F64), (DType::F32, Our::F32), (DType::F16, Our::F16), (DType::BF16, Our::BF16)];
 const INTEGERS: [(DType, Our); 8] = [
-    (DType::I64, Our::I64), (DType::I32, Our::I32), (DType::I16, Our::I16), (DType::I8, Our::I8),
-    (DType::U64, Our::U64), (DType::U32, Our::U32), (DType::U16, Our::U16), (DType::U8, Our::U8),
+    (DType::I64, Our::I64),
+    (DType::I32, Our::I32),
+    (DType::I16, Our::I16),
+    (DType::I8, Our::I8),
+    (DType::U64, Our::U64),
+    (DType::U32, Our::U32),
+    (DType::U16, Our::U16),
+    (DType::U8, Our::U8),
 ];
 
 #[derive(Module, Debug)]
@@ -55,7 +62,8 @@ fn we_read_every_dtype_that_a_burn_module_saves() {
 fn a_burn_module_loads_every_dtype_that_we_save() {
     for ((float, our_float), (int, our_int)) in FLOATS.into_iter().cycle().zip(INTEGERS) {
         let mut store = Store::in_memory().scalar("step", 3);
-        let model = Ours::default().with("float", &ours(our_float)).with("int", &ours(our_int)).with("flag", &ours(Our::Bool));
+        let model =
+            Ours::default().with("float", &ours(our_float)).with("int", &ours(our_int)).with("flag", &ours(Our::Bool));
         model.save_into(&mut store).unwrap();
         let mut module = kinds([0.0; 6], DType::F32, DType::I32);
         burn_loads(&store, &mut module);
@@ -77,13 +85,19 @@ fn flex32_and_each_bool_spelling_pass_through_us_unchanged() {
         (DType::Bool(BoolStore::U32), flags.map(u32::to_le_bytes).concat()),
     ];
     for (dtype, bytes) in spellings {
-        let snapshot = TensorSnapshot::from_data(TensorData::from_bytes_vec(bytes.clone(), [3], dtype), vec!["x".into()], vec![], ParamId::new());
+        let snapshot = TensorSnapshot::from_data(
+            TensorData::from_bytes_vec(bytes.clone(), [3], dtype),
+            vec!["x".into()],
+            vec![],
+            ParamId::new(),
+        );
         let state = Store::from_bytes(BurnpackWriter::new(vec![snapshot]).to_bytes().unwrap().to_vec()).load().unwrap();
         assert_eq!(as_f64(state.get("x").unwrap()), [1.0, 0.0, 1.0]);
 
         let mut store = Store::in_memory();
         store.save(&state).unwrap();
-        let mut burn = BurnpackStore::from_bytes(Some(burn::tensor::Bytes::from_bytes_vec(store.get_bytes().unwrap().to_vec())));
+        let mut burn =
+            BurnpackStore::from_bytes(Some(burn::tensor::Bytes::from_bytes_vec(store.get_bytes().unwrap().to_vec())));
         let back = burn.get_snapshot("x").unwrap().unwrap().to_data().unwrap();
         assert_eq!((back.dtype, back.as_bytes()), (dtype, bytes.as_slice()));
     }
@@ -99,18 +113,24 @@ struct Many<B: Backend> {
 fn burn_loads_a_file_with_ties_ids_and_many_checksums() {
     let mut parameters: Vec<_> = (0..600).map(|seed| Parameter::new(&numbers(&[5], seed))).collect();
     parameters.push(parameters[7].clone());
-    let snapshots = parameters.iter().enumerate().map(|(at, tensor)| fatwood::TensorSnapshot::from_tensor(&format!("tensors.{at}"), tensor));
+    let snapshots = parameters
+        .iter()
+        .enumerate()
+        .map(|(at, tensor)| fatwood::TensorSnapshot::from_tensor(&format!("tensors.{at}"), tensor));
     let mut store = Store::in_memory();
     store.save_snapshots(snapshots.collect()).unwrap();
     let state = store.load().unwrap();
     assert!(state.get("tensors.7").unwrap().is_same(state.get("tensors.600").unwrap()));
     assert_eq!(store.verify_all().unwrap().verified.len(), 601);
 
-    let mut module = Many::<Flex> { tensors: (0..601).map(|_| Param::from_tensor(Tensor::zeros([5], &Default::default()))).collect() };
+    let mut module = Many::<Flex> {
+        tensors: (0..601).map(|_| Param::from_tensor(Tensor::zeros([5], &Default::default()))).collect(),
+    };
     burn_loads(&store, &mut module);
     for (theirs, ours) in module.collect(None, None, false).iter().zip(&parameters) {
         assert_eq!(theirs.to_data().unwrap().to_vec::<f32>().unwrap(), ours.to_vec::<f32>().unwrap());
     }
-    let mut burn = BurnpackStore::from_bytes(Some(burn::tensor::Bytes::from_bytes_vec(store.get_bytes().unwrap().to_vec())));
+    let mut burn =
+        BurnpackStore::from_bytes(Some(burn::tensor::Bytes::from_bytes_vec(store.get_bytes().unwrap().to_vec())));
     assert_eq!(burn.get_snapshot("tensors.3").unwrap().unwrap().tensor_id.unwrap().val(), parameters[3].id().0);
 }

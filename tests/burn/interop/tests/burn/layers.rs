@@ -37,15 +37,22 @@ fn theirs() -> Theirs<Flex> {
 /// The same model with PyTorch's names and shapes. Its weights are square, so only values show a wrong layout.
 fn ours(seed: usize) -> Ours {
     let vector = |n| numbers(&[WIDTH], seed + n);
-    let linear = |n| Ours::of_kind("Linear").with("weight", &numbers(&[WIDTH, WIDTH], seed + n)).with("bias", &vector(n));
+    let linear =
+        |n| Ours::of_kind("Linear").with("weight", &numbers(&[WIDTH, WIDTH], seed + n)).with("bias", &vector(n));
     let norm = |kind, n| Ours::of_kind(kind).with("weight", &vector(n)).with("bias", &vector(n + 1));
-    let layers = Ours::of_kind("Sequential").with_child("0", linear(0)).with_child("1", Ours::default()).with_child("2", linear(1));
+    let layers = Ours::of_kind("Sequential")
+        .with_child("0", linear(0))
+        .with_child("1", Ours::default())
+        .with_child("2", linear(1));
     let attention = Ours::of_kind("MultiheadAttention")
         .with("in_proj_weight", &numbers(&[3 * WIDTH, WIDTH], seed + 2))
         .with("in_proj_bias", &numbers(&[3 * WIDTH], seed + 3))
         .with_child("out_proj", linear(4));
     let counter = fatwood::Tensor::zeros(&[], DType::I64).unwrap();
-    let batch = norm("BatchNorm", 5).with("running_mean", &vector(7)).with("running_var", &vector(8)).with("num_batches_tracked", &counter);
+    let batch = norm("BatchNorm", 5)
+        .with("running_mean", &vector(7))
+        .with("running_var", &vector(8))
+        .with("num_batches_tracked", &counter);
     Ours::default()
         .with_child("layers", layers)
         .with_child("attention", attention)
@@ -59,7 +66,11 @@ fn ours(seed: usize) -> Ours {
 
 fn values(model: &Ours) -> Vec<(String, Vec<f32>)> {
     let floats = |tensor: fatwood::Tensor| tensor.to_dtype(DType::F32).unwrap().to_vec().unwrap();
-    model.collect().iter().map(|snapshot| (snapshot.full_path().into(), floats(snapshot.to_tensor().unwrap()))).collect()
+    model
+        .collect()
+        .iter()
+        .map(|snapshot| (snapshot.full_path().into(), floats(snapshot.to_tensor().unwrap())))
+        .collect()
 }
 
 #[test]
@@ -80,7 +91,8 @@ fn burns_layers_compute_what_pytorchs_layout_means_and_save_it_back() {
     for (layer, weight, bias, first_row) in cases {
         let found = layer.forward(Tensor::<Flex, 2>::from_data(TensorData::from([x]), &Default::default())).into_data();
         for (row, found) in (first_row..).zip(found.iter::<f32>()) {
-            let expected = get(bias)[row] + (0..WIDTH).map(|column| get(weight)[row * WIDTH + column] * x[column]).sum::<f32>();
+            let expected =
+                get(bias)[row] + (0..WIDTH).map(|column| get(weight)[row * WIDTH + column] * x[column]).sum::<f32>();
             assert!((found - expected).abs() < 1e-5, "{weight}: {found} is not {expected}");
         }
     }

@@ -22,7 +22,8 @@ fn dequantized(module: &One<Flex>) -> Vec<f32> {
 #[test]
 fn we_dequantize_what_burn_quantized_to_burns_own_values() {
     for value in [QuantValue::Q8S, QuantValue::Q8F] {
-        for level in [QuantLevel::Tensor, QuantLevel::block([8]), QuantLevel::block([2, 16]), QuantLevel::block([2, 4])] {
+        for level in [QuantLevel::Tensor, QuantLevel::block([8]), QuantLevel::block([2, 16]), QuantLevel::block([2, 4])]
+        {
             let scheme = QuantScheme::default().with_value(value).with_store(QuantStore::Native).with_level(level);
             let module = One { weight: Param::initialized(ParamId::new(), theirs([4, 16]).quantize_dynamic(&scheme)) };
             let state = burn_saves(&module).load().unwrap();
