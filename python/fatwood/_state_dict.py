@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from fatwood._errors import InvalidValueError
 from fatwood._native import Tensor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
-    from typing import Self
+    from typing import Any, Self
 
     from fatwood._typing import Layout
 
@@ -33,16 +34,35 @@ class StateDict(dict[str, Tensor]):
         layout: Layout | None = None,
     ) -> None:
         super().__init__(tensors)
-        labelled = tensors if isinstance(tensors, StateDict) else None
-        self.metadata: dict[str, str] = dict(labelled.metadata if metadata is None and labelled else metadata or {})
-        self.scalars: dict[str, float] = dict(labelled.scalars if scalars is None and labelled else scalars or {})
-        self.layout: Layout = layout or (labelled.layout if labelled else "pytorch")
+        if isinstance(tensors, StateDict):
+            metadata = tensors.metadata if metadata is None else metadata
+            scalars = tensors.scalars if scalars is None else scalars
+            layout = layout or tensors.layout
+        self.metadata: dict[str, str] = dict(metadata or {})
+        self.scalars: dict[str, float] = dict(scalars or {})
+        self.layout: Layout = layout or "pytorch"
 
     def copy(self) -> Self:
         """A shallow copy, with the same labels."""
         return type(self)(self, metadata=self.metadata, scalars=self.scalars, layout=self.layout)
 
+    def update(self, other: Any = (), /, **tensors: Tensor) -> None:
+        """Adds tensors, which take this dict's layout. Those of a `StateDict` must have it already."""
+        if isinstance(other, StateDict) and other and other.layout != self.layout:
+            if self:
+                raise InvalidValueError(
+                    f"tensors in the layout {other.layout!r} cannot be merged with those in {self.layout!r}; "
+                    "load each into the module in turn, with strict=False"
+                )
+            self.layout = other.layout
+        super().update(other, **tensors)
+
+    def __ior__(self, other: Mapping[str, Tensor]) -> Self:  # type: ignore[override]
+        self.update(other)
+        return self
+
     def __or__(self, other: Mapping[str, Tensor]) -> Self:  # type: ignore[override]
-        merged = self.copy()
-        merged.update(other)
-        return merged
+        return self.copy().__ior__(other)
+
+    def __ror__(self, other: Mapping[str, Tensor]) -> Self:  # type: ignore[override]
+        return type(self)(other, metadata=self.metadata, scalars=self.scalars).__ior__(self)

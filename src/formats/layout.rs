@@ -91,15 +91,16 @@ impl LayoutMap {
         None
     }
 
+    /// Whether `name` lies at or under `path`.
+    pub(crate) fn covers(path: &str, name: &str) -> bool {
+        name.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
     /// Refuses a path under which none of `names` lies, since a typo would leave a weight transposed.
     pub(crate) fn check_paths<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
-        for path in self.paths.keys() {
-            let is_under =
-                |name: &str| name.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
-            if !names.clone().any(is_under) {
-                bail!(Value, "layout= names {path:?}, but no tensor lies at or under that path");
-            }
+        match self.paths.keys().find(|path| !names.clone().any(|name| Self::covers(path, name))) {
+            Some(path) => bail!(Value, "the layout names {path:?}, but no tensor lies at or under that path"),
+            None => Ok(()),
         }
-        Ok(())
     }
 }

@@ -49,7 +49,7 @@ impl PyContents {
         Ok(Self(Contents::labelled(
             snapshots,
             Labels { metadata, scalars: labels::scalars(scalars)?, layout: layout.unwrap_or_default() },
-        )))
+        )?))
     }
 }
 

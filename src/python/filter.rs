@@ -47,6 +47,16 @@ impl PyPathFilter {
         Ok(self.0.matches(path, container_path)?)
     }
 
+    /// The number of its regexes, paths and predicates; one if it chooses everything.
+    fn criteria_count(&self) -> usize {
+        self.0.criteria_count()
+    }
+
+    /// Whether it has no criterion, and so chooses nothing.
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     fn __or__(&self, other: &Self) -> Self {
         Self(self.0.clone().or(other.0.clone()))
     }

@@ -42,6 +42,16 @@ impl PyKeyRemapper {
         Self(self.0.clone().renumber_to_target())
     }
 
+    /// Whether it has no rule.
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each regex with its replacement, in order.
+    fn patterns(&self) -> Vec<(&str, &str)> {
+        self.0.patterns()
+    }
+
     /// The new name for each of `names`. Two names that become one are an error.
     fn remap(&self, names: Vec<String>) -> PyResult<Vec<String>> {
         Ok(self.0.remap(&names)?)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::adapters::{AdaptContext, Adapter, adapt_for_load};
+use super::adapters::{Adapter, adapt_for_load};
 use super::commit::{Assignment, Commit, commit};
 use super::materialize::materialize;
 use super::module::{Slot, Tree};
@@ -38,16 +38,14 @@ struct Target<'a> {
 }
 
 pub(crate) fn apply(tree: &Tree, snapshots: Vec<TensorSnapshot>, rules: &Rules) -> Result<ApplyResult> {
-    rules.layout.check_paths(tree.slots.iter().map(|slot| slot.path.as_str()))?;
-    let mut context = AdaptContext::loading(Some(tree), &rules.layout, rules.recorded, &snapshots);
-    let snapshots = adapt_for_load(snapshots, rules.adapter.as_deref(), &mut context)?;
-
+    let (snapshots, excused) =
+        adapt_for_load(snapshots, rules.adapter.as_deref(), Some(tree), &rules.layout, rules.recorded)?;
     let mut result = ApplyResult::default();
     let mut fitting = Vec::new();
     for mut target in match_names(tree, snapshots, rules.filter.as_ref(), &mut result)? {
         if target.sources.is_empty() {
             for slot in target.slots {
-                if context.is_excused(&slot.path) { &mut result.skipped } else { &mut result.missing }
+                if excused.contains(slot.path.as_str()) { &mut result.skipped } else { &mut result.missing }
                     .push(slot.path.clone());
             }
             continue;
@@ -97,27 +95,36 @@ fn match_names<'a>(
             bail!(Value, "two of the tensors to load are named {:?}", snapshot.full_path());
         }
     }
-    let mut used = vec![false; snapshots.len()];
-    let mut targets: Vec<Target<'a>> = Vec::new();
+    let mut groups: Vec<Vec<&Slot>> = Vec::new();
     let mut by_tensor = HashMap::default();
     for slot in &tree.slots {
-        let position = positions.get(slot.path.as_str()).copied();
-        position.inspect(|&position| used[position] = true);
-        if filter
-            .map_or(Ok(false), |filter| filter.matches(&slot.path, &slot.container_path()).map(|chosen| !chosen))?
-        {
-            result.skipped.push(slot.path.clone());
+        let group = *by_tensor.entry(slot.tensor.identity()).or_insert(groups.len());
+        groups.resize_with(groups.len().max(group + 1), Vec::new);
+        groups[group].push(slot);
+    }
+
+    let mut used = vec![false; snapshots.len()];
+    let mut targets = Vec::new();
+    for slots in groups {
+        let (mut chosen, mut others, mut is_wanted) = (Vec::new(), Vec::new(), false);
+        for slot in &slots {
+            let is_chosen = filter.map_or(Ok(true), |filter| filter.matches(&slot.path, &slot.container_path()))?;
+            let position = positions.get(slot.path.as_str()).copied().inspect(|&position| used[position] = true);
+            if is_chosen { &mut chosen } else { &mut others }.extend(position.map(|position| &snapshots[position]));
+            is_wanted |= is_chosen;
+        }
+        if !is_wanted {
+            result.skipped.extend(slots.iter().map(|slot| slot.path.clone()));
             continue;
         }
-        let target = *by_tensor.entry(slot.tensor.identity()).or_insert(targets.len());
-        if target == targets.len() {
-            targets.push(Target { slots: Vec::new(), sources: Vec::new() });
+        // Tied slots change together, and a name that the filter leaves out counts only if the file has no other.
+        let mut sources: Vec<TensorSnapshot> = Vec::new();
+        for snapshot in if chosen.is_empty() { others } else { chosen } {
+            if !sources.iter().any(|known| known.lazy().is_tied_to(snapshot.lazy())) {
+                sources.push(snapshot.clone());
+            }
         }
-        let Target { slots, sources } = &mut targets[target];
-        slots.push(slot);
-        let is_new = |snapshot: &&TensorSnapshot| !sources.iter().any(|known| known.lazy().is_tied_to(snapshot.lazy()));
-        let source = position.map(|position| &snapshots[position]).filter(is_new).cloned();
-        sources.extend(source);
+        targets.push(Target { slots, sources });
     }
     result.unused =
         snapshots.iter().zip(used).filter(|(_, used)| !used).map(|(snapshot, _)| snapshot.full_path().into()).collect();

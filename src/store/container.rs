@@ -8,6 +8,8 @@ pub(crate) struct Container {
     label: Arc<str>,
     /// Whether the module stated the name as its kind. Adapters ignore a mere name.
     stated: bool,
+    /// Whether it lies in a list after a module without state, and so has another index in Burn.
+    pub follows_gap: bool,
 }
 
 const LIST: &str = "Vec";
@@ -21,12 +23,12 @@ impl Container {
             _ if kind.contains(':') => kind.into(),
             _ => format!("Struct:{kind}").into(),
         };
-        Self { label, stated: true }
+        Self { label, stated: true, follows_gap: false }
     }
 
     /// A module that states no kind.
     pub fn named(name: &str) -> Self {
-        Self { label: format!("Struct:{name}").into(), stated: false }
+        Self { label: format!("Struct:{name}").into(), stated: false, follows_gap: false }
     }
 
     pub fn label(&self) -> &str {

@@ -76,6 +76,16 @@ impl PathFilter {
         self
     }
 
+    /// The number of its regexes, paths and predicates; one if it chooses everything.
+    pub fn criteria_count(&self) -> usize {
+        if self.all { 1 } else { self.regexes.len() + self.paths.len() + self.predicates.len() }
+    }
+
+    /// Whether it has no criterion, and so chooses nothing.
+    pub fn is_empty(&self) -> bool {
+        self.criteria_count() == 0
+    }
+
     /// Whether it chooses the tensor at `path`, inside the containers of `container_path`.
     pub fn matches(&self, path: &str, container_path: &str) -> Result<bool> {
         if self.all || self.paths.contains(path) || self.regexes.iter().any(|regex| regex.is_match(path)) {

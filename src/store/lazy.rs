@@ -13,6 +13,8 @@ pub(crate) struct Lazy {
     pub encoding: Encoding,
     pub shape: Shape,
     pub(super) origin: Origin,
+    /// The steps between it and its furthest source.
+    depth: u16,
 }
 
 /// Where the data comes from. For the first two, a dtype other than the recipe's is a cast yet to be done.
@@ -36,10 +38,27 @@ pub(super) enum Step {
 }
 
 impl Lazy {
+    fn new(encoding: Encoding, shape: Shape, origin: Origin) -> Arc<Self> {
+        let depth = match &origin {
+            Origin::Derived(_, inputs) => 1 + inputs.iter().map(|input| input.depth).max().unwrap_or(0),
+            _ => 0,
+        };
+        Arc::new(Self { encoding, shape, origin, depth })
+    }
+
+    /// Recipes are made and dropped by recursion, which must stay well within the stack.
+    pub fn within_depth(self: Arc<Self>) -> Result<Arc<Self>> {
+        const MAX_DEPTH: u16 = 128;
+        if self.depth > MAX_DEPTH {
+            bail!(Value, "a snapshot can stack up at most {MAX_DEPTH} lazy steps; call to_tensor() along the way");
+        }
+        Ok(self)
+    }
+
     pub fn stored(archive: &Arc<Archive>, position: u32, policy: Policy) -> Arc<Self> {
         let entry = archive.index.entry(position);
         let (encoding, shape) = (entry.encoding.clone(), Shape::from_slice(archive.index.shape(entry)));
-        Arc::new(Self { encoding, shape, origin: Origin::Stored(archive.clone(), position, policy) })
+        Self::new(encoding, shape, Origin::Stored(archive.clone(), position, policy))
     }
 
     pub fn held(tensor: &Tensor) -> Arc<Self> {
@@ -49,11 +68,7 @@ impl Lazy {
             Value::Quantized(quantized) => Encoding::Quantized(quantized.format().clone()),
         };
         let witness = (value.nbytes() == 0).then(|| tensor.clone());
-        Arc::new(Self {
-            encoding,
-            shape: Shape::from_slice(value.shape()),
-            origin: Origin::Held(Box::new(value), witness),
-        })
+        Self::new(encoding, Shape::from_slice(value.shape()), Origin::Held(Box::new(value), witness))
     }
 
     pub(super) fn made(maker: Arc<Maker>, inputs: Vec<Arc<Self>>, dtype: DType, shape: &[usize]) -> Result<Arc<Self>> {
@@ -62,7 +77,7 @@ impl Lazy {
     }
 
     fn derived(step: Step, inputs: Vec<Arc<Self>>, encoding: Encoding, shape: Shape) -> Arc<Self> {
-        Arc::new(Self { encoding, shape, origin: Origin::Derived(step, inputs) })
+        Self::new(encoding, shape, Origin::Derived(step, inputs))
     }
 
     pub fn dtype(&self) -> Option<DType> {
@@ -80,7 +95,7 @@ impl Lazy {
             }
             _ => Origin::Derived(step, vec![self.clone()]),
         };
-        Ok(Arc::new(Self { encoding: self.encoding.clone(), shape, origin }))
+        Ok(Self::new(self.encoding.clone(), shape, origin))
     }
 
     /// As `dtype`. Where it can, the cast moves next to the source, so that it happens as the bytes are copied.
@@ -100,7 +115,7 @@ impl Lazy {
             }
             _ => Origin::Derived(Step::Cast, vec![self.clone()]),
         };
-        Ok(Arc::new(Self { encoding: Encoding::plain(dtype), shape: self.shape.clone(), origin }))
+        Ok(Self::new(Encoding::plain(dtype), self.shape.clone(), origin))
     }
 
     /// Dequantized if it is quantized, for the steps that packed values do not allow.

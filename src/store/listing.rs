@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::archive::{Archive, Policy};
 use super::lazy::Lazy;
+use super::lineage::Numbering;
 use super::module::Tree;
 use super::{KeyRemapper, TensorSnapshot};
 use crate::{LayoutMap, Result};
@@ -18,6 +19,8 @@ pub(super) struct Listing {
 struct Renamed {
     /// By position in the index.
     names: Vec<String>,
+    /// Whether the remapper chose the indices in each name.
+    is_numbered: Vec<bool>,
     positions: HashMap<String, u32>,
 }
 
@@ -27,8 +30,9 @@ impl Listing {
         let rename = |remapper: &KeyRemapper| {
             let stored: Vec<_> =
                 (0..index.order().len() as u32).map(|position| index.name(index.entry(position))).collect();
-            let names = remapper.remap_for(&stored, target).map_err(|error| error.about(archive.source.name()))?;
-            Ok::<_, crate::Error>(Renamed { positions: names.iter().cloned().zip(0..).collect(), names })
+            let (names, is_numbered) =
+                remapper.remap_for(&stored, target).map_err(|error| error.about(archive.source.name()))?;
+            Ok::<_, crate::Error>(Renamed { positions: names.iter().cloned().zip(0..).collect(), names, is_numbered })
         };
         Ok(Self { renamed: remapper.map(rename).transpose()?, archive })
     }
@@ -58,7 +62,11 @@ impl Listing {
         let entry = index.entry(position);
         let mut snapshot = TensorSnapshot::new(name.into(), Lazy::stored(&self.archive, position, policy));
         snapshot.id = entry.id;
-        snapshot.layout = layout.get(name).or_else(|| index.labels.layout.get(index.name(entry)));
+        snapshot.lineage = snapshot.lineage.overridden(&index.labels.layout, index.name(entry));
+        if self.renamed.as_ref().is_some_and(|renamed| renamed.is_numbered[position as usize]) {
+            snapshot.lineage.numbering = Numbering::Target;
+        }
+        snapshot.lineage = snapshot.lineage.overridden(layout, name);
         snapshot
     }
 

@@ -7,6 +7,7 @@ mod commit;
 mod container;
 mod filter;
 mod lazy;
+mod lineage;
 mod listing;
 mod location;
 mod materialize;

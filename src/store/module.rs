@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::apply::{Rules, apply};
 use super::container::Container;
+use super::lineage::Lineage;
 use super::{ApplyResult, Saved, Store, TensorSnapshot};
 use crate::tensor::Role;
 use crate::{Buffer, Layout, Parameter, Result, Tensor};
@@ -102,9 +103,24 @@ impl Visitor {
     pub fn module(&mut self, name: &str, module: &(impl Module + ?Sized)) {
         let parent = self.node;
         let outer = &self.tree.nodes[parent];
-        let containers = outer.containers.iter().cloned().chain([container(module)]).collect();
-        self.enter(Node { path: join(&outer.path, name), parent: Some(parent), containers, has_state: false }, module);
-        self.tree.nodes[parent].has_state |= self.tree.nodes[self.node].has_state;
+        let mut own = container(module);
+        own.follows_gap = outer.containers.last().is_some_and(Container::is_list)
+            && name.parse().is_ok_and(|index: usize| index != outer.children_with_state);
+        let containers = outer.containers.iter().cloned().chain([own]).collect();
+        self.enter(
+            Node {
+                path: join(&outer.path, name),
+                parent: Some(parent),
+                containers,
+                has_state: false,
+                children_with_state: 0,
+            },
+            module,
+        );
+        if self.tree.nodes[self.node].has_state {
+            self.tree.nodes[parent].has_state = true;
+            self.tree.nodes[parent].children_with_state += 1;
+        }
         self.node = parent;
     }
 
@@ -149,6 +165,7 @@ pub(crate) struct Node {
     pub containers: Arc<[Container]>,
     /// Whether any slot lies at or under it.
     pub has_state: bool,
+    children_with_state: usize,
 }
 
 /// A parameter or a persistent buffer, under one of its names.
@@ -169,7 +186,13 @@ impl Tree {
     pub fn of(module: &(impl Module + ?Sized)) -> Self {
         let mut visitor = Visitor { tree: Self::default(), node: 0 };
         visitor.enter(
-            Node { path: String::new(), parent: None, containers: [container(module)].into(), has_state: false },
+            Node {
+                path: String::new(),
+                parent: None,
+                containers: [container(module)].into(),
+                has_state: false,
+                children_with_state: 0,
+            },
             module,
         );
         visitor.tree
@@ -180,10 +203,14 @@ impl Tree {
         cuts(path).find_map(|(module, rest)| Some((*self.by_path.get(module)?, rest))).unwrap_or((0, path))
     }
 
+    pub fn containers_of(&self, path: &str) -> Arc<[Container]> {
+        self.nodes[self.owner(path).0].containers.clone()
+    }
+
     pub fn snapshots(&self) -> Vec<TensorSnapshot> {
         let snapshot = |slot: &Slot| {
             let mut snapshot = TensorSnapshot::from_tensor(&slot.path, &slot.tensor);
-            (snapshot.containers, snapshot.layout) = (Some(slot.containers.clone()), Some(Layout::PyTorch));
+            (snapshot.containers, snapshot.lineage) = (Some(slot.containers.clone()), Lineage::of(Layout::PyTorch));
             snapshot
         };
         self.slots.iter().map(snapshot).collect()

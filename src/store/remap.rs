@@ -65,16 +65,41 @@ impl KeyRemapper {
 
     /// The new name for each of `names`. Two names that become one are an error.
     pub fn remap(&self, names: &[impl AsRef<str>]) -> Result<Vec<String>> {
-        self.remap_for(&names.iter().map(AsRef::as_ref).collect::<Vec<_>>(), None)
+        Ok(self.remap_for(&names.iter().map(AsRef::as_ref).collect::<Vec<_>>(), None)?.0)
+    }
+
+    /// Whether it has no rule.
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
+    /// Each regex with its replacement, in order.
+    pub fn patterns(&self) -> Vec<(&str, &str)> {
+        let patterns = self.rules.iter().filter_map(|rule| match rule {
+            Rule::Replace(regex, template) => Some((regex.as_str(), template.as_str())),
+            _ => None,
+        });
+        patterns.collect()
     }
 
     pub(super) fn needs_target(&self) -> bool {
         self.rules.iter().any(|rule| matches!(rule, Rule::RenumberToTarget))
     }
 
-    pub(super) fn remap_for(&self, old: &[&str], target: Option<&Tree>) -> Result<Vec<String>> {
+    /// The new names, and whether a rule chose the indices in each, which a layout conversion must then leave alone.
+    pub(super) fn remap_for(&self, old: &[&str], target: Option<&Tree>) -> Result<(Vec<String>, Vec<bool>)> {
+        let mut is_numbered = vec![false; old.len()];
         let mut names: Vec<String> = old.iter().map(|&name| name.into()).collect();
         for rule in &self.rules {
+            for (name, is_numbered) in names.iter().zip(&mut is_numbered) {
+                *is_numbered |= match rule {
+                    Rule::Replace(regex, template) => {
+                        template.split('.').any(|part| part.parse::<usize>().is_ok()) && regex.is_match(name)
+                    }
+                    Rule::RenumberToTarget => target.is_some(),
+                    _ => false,
+                };
+            }
             let each = |rename: &dyn Fn(&str) -> String| names.iter().map(|name| rename(name)).collect();
             names = match (rule, target) {
                 (Rule::Replace(regex, template), _) => each(&|name| regex.replace_all(name, template).into_owned()),
@@ -93,7 +118,7 @@ impl KeyRemapper {
                 bail!(Value, "remapping turns both {other:?} and {old:?} into {new:?}");
             }
         }
-        Ok(names)
+        Ok((names, is_numbered))
     }
 }
 

@@ -47,6 +47,8 @@ pub(super) struct Translation<'a> {
     tree: &'a Tree,
     foreign: Vec<String>,
     by_foreign: HashMap<String, usize>,
+    /// For each list, how far its last position lies past the index that the file has for it.
+    lags: Vec<usize>,
 }
 
 /// Given a list's positions that have state, and the indices that a file has there, the file's index for each.
@@ -111,7 +113,7 @@ impl<'a> Translation<'a> {
             positions[parent].extend(index(name(node)).filter(|_| is_list(parent)));
         }
         let mut numbers: Vec<HashMap<usize, usize>> = Vec::new();
-        let mut foreign: Vec<String> = Vec::new();
+        let (mut foreign, mut lags) = (Vec::<String>::new(), Vec::new());
         for (node, positions) in positions.iter_mut().enumerate() {
             let path = tree.nodes[node].parent.map_or(String::new(), |parent| {
                 let number = index(name(node)).and_then(|index| numbers[parent].get(&index));
@@ -120,16 +122,24 @@ impl<'a> Translation<'a> {
             let path = adjust(node, path);
             positions.sort_unstable();
             let stored = numbering(positions, stored.get(path.as_str()).unwrap_or(&BTreeSet::new()));
+            lags.push(
+                positions.last().zip(stored.last()).map_or(0, |(position, index)| position.saturating_sub(*index)),
+            );
             numbers.push(positions.iter().copied().zip(stored).collect());
             foreign.push(path);
         }
         let by_foreign = foreign.iter().cloned().zip(0..).filter(|&(_, node)| tree.nodes[node].has_state).collect();
-        Self { tree, foreign, by_foreign }
+        Self { tree, foreign, by_foreign, lags }
     }
 
     pub fn to_module(&self, stored: &str) -> String {
         let found = cuts(stored).find_map(|(module, rest)| Some((*self.by_foreign.get(module)?, rest)));
-        found.map_or(stored.into(), |(node, rest)| join(&self.tree.nodes[node].path, rest))
+        let Some((node, rest)) = found else { return stored.into() };
+        // A layer that the module lacks moves along with the last one, so that it takes no other's place.
+        let surplus = rest
+            .split_once('.')
+            .and_then(|(child, tail)| Some(format!("{}.{tail}", index(child)?.checked_add(self.lags[node])?)));
+        join(&self.tree.nodes[node].path, surplus.as_deref().unwrap_or(rest))
     }
 
     pub fn to_file(&self, path: &str) -> String {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::adapters::{AdaptContext, Adapter, adapt_for_save};
+use super::adapters::{Adapter, adapt_for_save};
 use super::filter::select;
 use super::lazy::{Origin, leaders};
 use super::materialize::materialize;
@@ -24,7 +24,7 @@ const ROUND: usize = 16 << 20;
 pub struct Saved {
     /// The file that was written, with the extension that it was given; `None` for a store in memory.
     pub path: Option<PathBuf>,
-    /// A line for each of Burn's limits that the file passes.
+    /// A line for each thing that would keep Burn from reading the file.
     pub warnings: Vec<String>,
 }
 
@@ -52,16 +52,8 @@ pub(crate) fn collect(
 ) -> Result<(Vec<TensorSnapshot>, Labels)> {
     let Contents { snapshots, tree, mut labels } = contents;
     wanted.check_paths(snapshots.iter().map(TensorSnapshot::full_path))?;
-    let given = adapter.and_then(Adapter::layout);
-    if let (Some(wanted), Some(given)) = (wanted.whole, given)
-        && wanted != given
-    {
-        bail!(Value, "layout=\"{wanted}\" contradicts the adapter, which gives the {given} layout");
-    }
-    let found = snapshots.iter().any(|snapshot| snapshot.layout == Some(Layout::Burn)).then_some(Layout::Burn);
-    let whole = wanted.whole.or(given).or(labels.layout.whole).or(found).unwrap_or_default();
-    let mut context = AdaptContext::saving(tree.as_ref(), wanted, whole);
-    let snapshots = adapt_for_save(select(snapshots, filter)?, adapter, &mut context)?;
+    let (snapshots, whole) =
+        adapt_for_save(select(snapshots, filter)?, adapter, tree.as_ref(), wanted, labels.layout.whole)?;
     labels.layout = layout_of(&snapshots, whole);
     Ok((snapshots, labels))
 }
@@ -69,7 +61,7 @@ pub(crate) fn collect(
 /// `whole`, with an exception for each snapshot that differs.
 pub(super) fn layout_of(snapshots: &[TensorSnapshot], whole: Layout) -> LayoutMap {
     let exception = |snapshot: &TensorSnapshot| {
-        snapshot.layout.filter(|own| *own != whole).map(|own| (snapshot.full_path().into(), own))
+        snapshot.layout().filter(|own| *own != whole).map(|own| (snapshot.full_path().into(), own))
     };
     LayoutMap { whole: Some(whole), paths: snapshots.iter().filter_map(exception).collect() }
 }
@@ -93,6 +85,25 @@ impl<'a> Writer<'a> {
         let tensors: Vec<_> =
             snapshots.iter().zip(leaders(snapshots.iter().map(TensorSnapshot::lazy))).map(planned).collect();
         Ok(Self { plan: Plan::new(&tensors, labels)?, snapshots, tensors })
+    }
+
+    /// What would keep Burn from reading the file.
+    pub fn warnings(&self, layout: &LayoutMap) -> Vec<String> {
+        let dialect = |encoding: &Encoding| match encoding {
+            Encoding::Quantized(format) => Some(format.scheme.dialect()),
+            _ => None,
+        };
+        let mut tensors = self.tensors.iter().zip(self.snapshots).filter(|_| layout.whole == Some(Layout::Burn));
+        let respelled =
+            tensors.find(|(planned, snapshot)| dialect(&planned.encoding) != dialect(&snapshot.lazy().encoding));
+        let warning = respelled.map(|(planned, _)| {
+            format!(
+                "transposed, the blocks of tensor {:?} can be read by Burn 0.22 but not by 0.21; for 0.21, quantize \
+                 a linear weight as Burn holds it: weight.t().quantize(...).t()",
+                planned.name
+            )
+        });
+        self.plan.burn_warnings().into_iter().chain(warning).collect()
     }
 
     pub fn write(mut self, sink: &dyn Sink) -> Result<()> {

@@ -4,9 +4,10 @@ use std::{fmt, sync::Arc};
 
 use super::container::Container;
 use super::lazy::Lazy;
+use super::lineage::Lineage;
 use super::materialize::materialize;
 use crate::Layout;
-use crate::error::{BoxError, Result};
+use crate::error::{BoxError, Result, bail};
 use crate::tensor::{DType, ParamId, Role, Tensor, tuple};
 
 /// A lazy handle to a tensor, with its path and the modules around it. It is cheap to clone, and
@@ -27,12 +28,12 @@ pub struct TensorSnapshot {
     lazy: Arc<Lazy>,
     pub(crate) containers: Option<Arc<[Container]>>,
     pub(crate) id: Option<ParamId>,
-    pub(crate) layout: Option<Layout>,
+    pub(crate) lineage: Lineage,
 }
 
 impl TensorSnapshot {
     pub(crate) fn new(path: Arc<str>, lazy: Arc<Lazy>) -> Self {
-        Self { path, lazy, containers: None, id: None, layout: None }
+        Self { path, lazy, containers: None, id: None, lineage: Lineage::default() }
     }
 
     /// A snapshot of the memory that `tensor` has now, with its id if it has one.
@@ -110,7 +111,7 @@ impl TensorSnapshot {
 
     /// Whose names and shapes it follows, if it came from a file or a module.
     pub fn layout(&self) -> Option<Layout> {
-        self.layout
+        self.lineage.layout
     }
 
     /// Makes the data: maps or reads it, or calls the closure.
@@ -163,12 +164,16 @@ impl TensorSnapshot {
     /// Lazily cut along `dim` into views of the given `sizes`. Each has an id of its own, and still this path.
     pub fn split(&self, dim: isize, sizes: &[usize]) -> Result<Vec<Self>> {
         let parts = self.lazy.split(dim, sizes).map_err(|error| error.about_tensor(&self.path))?;
-        let part = |(index, lazy)| Self { lazy, id: self.id.map(|id| id.part(index)), ..self.clone() };
-        Ok(parts.into_iter().enumerate().map(part).collect())
+        let part = |(index, lazy)| Ok(Self { id: self.id.map(|id| id.part(index)), ..self.with_lazy(Ok(lazy))? });
+        parts.into_iter().enumerate().map(part).collect()
     }
 
     /// `parts` lazily joined along `dim`, with the path and id of the first.
     pub fn concat(parts: &[Self], dim: isize) -> Result<Self> {
+        let layouts = || parts.iter().filter_map(Self::layout);
+        if let Some((own, other)) = layouts().zip(layouts().skip(1)).find(|(own, other)| own != other) {
+            bail!(Value, "tensor {:?}: parts in the {own} and the {other} layout cannot be joined", parts[0].path);
+        }
         let joined = Lazy::concat(&parts.iter().map(|part| &part.lazy).collect::<Vec<_>>(), dim);
         match parts.first() {
             Some(first) => first.with_lazy(joined),
@@ -177,7 +182,10 @@ impl TensorSnapshot {
     }
 
     fn with_lazy(&self, lazy: Result<Arc<Lazy>>) -> Result<Self> {
-        Ok(Self { lazy: lazy.map_err(|error| error.about_tensor(&self.path))?, ..self.clone() })
+        Ok(Self {
+            lazy: lazy.and_then(Lazy::within_depth).map_err(|error| error.about_tensor(&self.path))?,
+            ..self.clone()
+        })
     }
 
     /// Cast to `dtype` if that is given and this is a floating-point tensor.
@@ -185,6 +193,14 @@ impl TensorSnapshot {
         match dtype {
             Some(dtype) if self.dtype().is_some_and(DType::is_float) => self.to_dtype(dtype),
             _ => Ok(self),
+        }
+    }
+
+    /// Whether the other layout might give a module on its path another index.
+    pub(crate) fn may_be_renumbered(&self) -> bool {
+        match &self.containers {
+            Some(containers) => containers.iter().any(|container| container.follows_gap),
+            None => self.path.split('.').rev().skip(1).any(|part| part.parse::<usize>().is_ok()),
         }
     }
 

@@ -47,7 +47,7 @@ impl StateDict {
         Ok(Self { tensors, metadata: labels.metadata, scalars: labels.scalars, layout: labels.layout })
     }
 
-    pub(super) fn contents(&self) -> Contents {
+    pub(super) fn contents(&self) -> Result<Contents> {
         let snapshots = self.tensors.iter().map(|(name, tensor)| TensorSnapshot::from_tensor(name, tensor)).collect();
         Contents::labelled(
             snapshots,
@@ -58,10 +58,11 @@ impl StateDict {
 
 impl Contents {
     /// Snapshots with labels, whose layout counts for each snapshot that does not know its own.
-    pub fn labelled(mut snapshots: Vec<TensorSnapshot>, labels: Labels) -> Self {
-        for snapshot in &mut snapshots {
-            snapshot.layout = snapshot.layout.or_else(|| labels.layout.get(snapshot.full_path()));
+    pub fn labelled(mut snapshots: Vec<TensorSnapshot>, labels: Labels) -> Result<Self> {
+        labels.layout.check_paths(snapshots.iter().map(TensorSnapshot::full_path))?;
+        for snapshot in snapshots.iter_mut().filter(|snapshot| snapshot.layout().is_none()) {
+            snapshot.lineage = snapshot.lineage.overridden(&labels.layout, snapshot.full_path());
         }
-        Self { snapshots, tree: None, labels }
+        Ok(Self { snapshots, tree: None, labels })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use super::adapters::{AdaptContext, adapt_for_load};
+use super::adapters::adapt_for_load;
 use super::apply::{Rules, apply};
 use super::archive::Archive;
 use super::filter::select;
@@ -196,9 +196,7 @@ impl Store {
         let mut whole = options.layout.whole.or(labels.layout.whole).unwrap_or_default();
         let mut snapshots = select(listing.snapshots(options.policy, &options.layout), options.filter.as_ref())?;
         if let Some(adapter) = options.from_adapter.as_deref() {
-            let stated = LayoutMap::default();
-            let mut context = AdaptContext::loading(None, &stated, Some(whole), &snapshots);
-            snapshots = adapt_for_load(snapshots, Some(adapter), &mut context)?;
+            (snapshots, _) = adapt_for_load(snapshots, Some(adapter), None, &LayoutMap::default(), Some(whole))?;
             whole = adapter.layout().unwrap_or(whole);
         }
         if let Some(dtype) = self.float_dtype()? {
@@ -251,7 +249,7 @@ impl Store {
 
     /// Saves `state` with its metadata, scalars and layout, all or nothing.
     pub fn save(&mut self, state: &StateDict) -> Result<Saved> {
-        self.write(state.contents())
+        self.write(state.contents()?)
     }
 
     /// Saves `snapshots`, all or nothing. Their data is made a few at a time, so it need not all fit in memory.
@@ -270,7 +268,7 @@ impl Store {
         labels.scalars.extend(options.scalars.clone());
 
         let writer = Writer::new(&snapshots, &labels, options.bool_store)?;
-        let mut saved = Saved { path: None, warnings: writer.plan.burn_warnings() };
+        let mut saved = Saved { path: None, warnings: writer.warnings(&labels.layout) };
         match &self.location {
             Location::File(path) => {
                 let path =

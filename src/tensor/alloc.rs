@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use memmap2::{MmapMut, MmapRaw};
 
+use super::cache::CACHE_LINE;
 use super::storage::{Storage, StorageKind};
 use crate::{Error, Result};
 
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
-const CACHE_LINE: usize = 64;
 
 /// Zeroed memory that nothing else can see yet, aligned to a cache line.
 pub(crate) struct Allocation(Storage);

@@ -5,10 +5,13 @@ use half::{f16, slice::HalfFloatSliceExt};
 use multiversion::multiversion;
 
 use super::DType;
+use super::cache::{CACHE_LINE, prefetch};
 use super::scalar::{Number, with_number};
 
 /// Elements that pass through f32 at a time, on the way from or to a half type.
 const BLOCK: usize = 1024;
+/// How many bytes ahead to fetch.
+const AHEAD: usize = 4096;
 
 /// Converts `source` into `target`. Both are aligned, and hold equally many elements.
 pub(crate) fn cast(source: &[u8], from: DType, target: &mut [u8], to: DType) {
@@ -44,11 +47,22 @@ fn through_f32(source: &[u8], from: DType, target: &mut [u8], to: DType) {
 #[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
 fn f32_to_bf16(source: &[f32], target: &mut [u16]) {
     const QUIET_NAN: u32 = 0x7FC0;
-    for (value, to) in source.iter().zip(target) {
-        let bits = value.to_bits();
-        let rounded = bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16;
-        *to = if value.is_nan() { QUIET_NAN } else { rounded } as u16;
+    let round = |source: &[f32], target: &mut [u16]| {
+        for (value, to) in source.iter().zip(target) {
+            let bits = value.to_bits();
+            let rounded = bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16;
+            *to = if value.is_nan() { QUIET_NAN } else { rounded } as u16;
+        }
+    };
+    let ((lines, rest), (target_lines, target_rest)) = (source.as_chunks::<32>(), target.as_chunks_mut::<32>());
+    for (source, target) in lines.iter().zip(target_lines) {
+        // The processor's own prefetching starts over at each page.
+        prefetch(source.as_ptr().wrapping_byte_add(AHEAD));
+        prefetch(source.as_ptr().wrapping_byte_add(AHEAD + CACHE_LINE));
+        prefetch(target.as_ptr().wrapping_byte_add(AHEAD / 2));
+        round(source, target);
     }
+    round(rest, target_rest);
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]

@@ -2,6 +2,7 @@
 
 mod alloc;
 mod array;
+mod cache;
 mod cast;
 mod copy;
 mod device;

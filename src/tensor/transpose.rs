@@ -1,21 +1,13 @@
 //! The kernel that copies a column-major matrix into a row-major one.
 
+use super::cache::{CACHE_LINE, prefetch};
+
 /// The side of the square that registers turn over at once.
 const TILE: usize = 8;
 /// Target rows that are written together: a few cache lines of each source column.
 const BAND: usize = 64;
 /// How many source columns ahead to fetch.
 const AHEAD: usize = 16;
-const CACHE_LINE: usize = 64;
-
-#[inline(always)]
-fn prefetch<T>(_address: *const T) {
-    // SAFETY: every x86-64 has this instruction, and it never faults.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast())
-    };
-}
 
 /// Fills `target`, which has rows of `columns`, with `target[r][c] = source[c * stride + r]`.
 pub(super) fn transpose<T: Copy>(source: &[T], stride: usize, target: &mut [T], columns: usize) {

@@ -145,3 +145,11 @@ def test_the_report_spots_a_transposed_shape_and_stays_short():
     with pytest.raises(fw.ApplyError, match=r"expected shape \(2, 3\), found \(3, 2\), which is transposed") as caught:
         linear(3, 2).load(to_bytes({"weight": fw.ones(3, 2)} | {f"x{n}": fw.ones(1) for n in range(500)}))
     assert len(str(caught.value).splitlines()) < 20
+
+
+def test_a_filter_that_chooses_one_tied_name_loads_them_all():
+    result = models.tied().load(to_bytes({"embedding.weight": fw.ones(4, 4)}), filter="^head")
+    assert (result.applied, result.skipped) == (["embedding.weight", "head.weight"], [])
+    model = models.tied()
+    model.load(to_bytes({"embedding.weight": fw.ones(4, 4), "head.weight": fw.zeros(4, 4)}), filter="^head")
+    assert model.embedding.weight.numpy().sum() == 0

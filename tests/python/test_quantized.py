@@ -138,7 +138,8 @@ def test_packing_that_the_file_does_not_settle_is_asked_about():
         crafted(scheme, [2, 7], raw).dequantize()
     assert crafted(scheme, [2, 7], raw).dequantize(packing="lines").tolist()[1] == [2] * 6 + [0]
     from_burn = crafted(scheme, [2, 7], raw, metadata={"producer": "burn", "version": "0.21.0"})
-    assert from_burn.dequantize().tolist()[1] == [0] + [2] * 6
+    for tensor in [from_burn, fw.load(to_bytes({"q": from_burn}))["q"]]:
+        assert tensor.dequantize().tolist()[1] == [0] + [2] * 6
 
 
 def test_a_lookup_table_is_kept_but_cannot_be_dequantized():

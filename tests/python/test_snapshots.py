@@ -97,3 +97,12 @@ def test_closures_may_reuse_one_buffer():
     model = Holder(t1=parameter(3), t2=parameter(3))
     model.apply_snapshots([filled(1), filled(2)])
     assert models.contents(model) == expected
+
+
+def test_lazy_steps_cannot_pile_up_until_the_stack_overflows():
+    snapshot = TensorSnapshot.from_tensor("a", fw.ones(1))
+    for _ in range(128):
+        snapshot = TensorSnapshot.cat([snapshot])
+    assert snapshot.to_tensor().item() == 1
+    with pytest.raises(ValueError, match="128 lazy steps"):
+        TensorSnapshot.cat([snapshot])

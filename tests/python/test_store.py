@@ -55,6 +55,7 @@ def test_a_filter_chooses_what_meets_any_criterion():
         False,
     ]
     assert either.matches("x", "Struct:Net.Struct:LayerNorm")
+    assert (either.criteria_count(), either.is_empty(), PathFilter().is_empty()) == (4, False, True)
     assert (PathFilter().matches("x"), PathFilter.all().matches("x")) == (False, True)
 
 
@@ -89,6 +90,7 @@ def test_remapping_shows_in_keys_and_the_filter_sees_the_new_names():
 def test_rules_apply_in_order_with_groups(replacement):
     remapper = KeyRemapper([(r"h(\d+)\.(?P<kind>\w+)", replacement), ("_", ".")])
     assert remapper.remap(["h3.attn", "other"]) == ["attn.3", "other"]
+    assert (remapper.patterns()[1], remapper.is_empty(), KeyRemapper().is_empty()) == (("_", "."), False, True)
 
 
 def test_renumbering_closes_the_gaps_of_each_list():

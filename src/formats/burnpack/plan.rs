@@ -8,6 +8,7 @@ use crate::error::{Error, Result, bail};
 use crate::formats::Labels;
 use crate::io::CHUNK;
 use crate::limits::{MAX_INDEX_BYTES, MAX_TENSORS};
+use crate::tensor::quant::Packing;
 use crate::tensor::{Encoding, ParamId, Scalar};
 
 /// One tensor to be written.
@@ -76,7 +77,16 @@ impl Plan {
         let mut writer = Encoder::new(vec![0; HEADER]);
         writer.writer_mut().reserve(128 * tensors.len());
         plan.write_index(&mut writer, tensors, &by_name, labels)
-            .and_then(|()| record::write(&mut writer, &labels.layout, &ties(tensors), chunks, &mut plan.sums_at))
+            .and_then(|()| {
+                record::write(
+                    &mut writer,
+                    &labels.layout,
+                    &ties(tensors),
+                    &packed_flat(tensors),
+                    chunks,
+                    &mut plan.sums_at,
+                )
+            })
             .map_err(|error| Error::Value(format!("the index cannot be written: {error}")))?;
         plan.head = writer.into_writer();
         let index_len = plan.head.len() - HEADER;
@@ -166,6 +176,12 @@ impl Plan {
         };
         limits.into_iter().filter(|(_, found, limit)| found > limit).map(warning).collect()
     }
+}
+
+/// The quantized tensors that are known to be packed flat only from the file that they came from.
+fn packed_flat<'a>(tensors: &[Planned<'a>]) -> Vec<&'a str> {
+    let is_flat = |tensor: &&Planned<'_>| matches!(&tensor.encoding, Encoding::Quantized(format) if format.packing == Some(Packing::Flat));
+    tensors.iter().filter(is_flat).map(|tensor| tensor.name).collect()
 }
 
 /// The names in each group of tied tensors, with the leader first.

@@ -3,12 +3,16 @@
 //! The record comes last, and ends with a checksum of all that precedes it. Its key and that seal
 //! are two separate signs that a file is ours, so no single flipped bit passes it off as Burn's.
 
+use std::sync::Arc;
+
 use minicbor::Decoder;
 
 use super::cbor::{Reader, Writer, Written};
 use crate::error::{Result, bail};
 use crate::formats::{Index, Layout, LayoutMap};
 use crate::io::{CHUNK, checksum};
+use crate::tensor::Encoding;
+use crate::tensor::quant::Packing;
 
 pub(super) const KEY: &str = "fatwood.v1";
 /// What the keys of all versions of the record start with.
@@ -36,13 +40,21 @@ pub(super) fn write(
     writer: &mut Writer,
     layout: &LayoutMap,
     ties: &[Vec<&str>],
+    packed_flat: &[&str],
     chunks: usize,
     sums_at: &mut usize,
 ) -> Written {
-    writer.str(KEY)?.map(7)?.str("layout")?.str(layout.whole.unwrap_or_default().name())?;
+    writer
+        .str(KEY)?
+        .map(7 + u64::from(!packed_flat.is_empty()))?
+        .str("layout")?
+        .str(layout.whole.unwrap_or_default().name())?;
     writer.str("layout_exceptions")?.map(layout.paths.len() as u64)?;
     for (name, layout) in &layout.paths {
         writer.str(name)?.str(layout.name())?;
+    }
+    if !packed_flat.is_empty() {
+        writer.str("packed_flat")?.encode(packed_flat)?;
     }
     writer.str("ties")?.encode(ties)?.str("hash")?.str(HASH)?.str("chunk_size")?.u64(CHUNK as u64)?;
     writer.str("checksums")?.bytes(&vec![0; chunks * 8])?;
@@ -57,6 +69,7 @@ pub(super) struct Record<'a> {
     layout: LayoutMap,
     /// Each tied name, after the first of its group.
     ties: Vec<(&'a str, &'a str)>,
+    packed_flat: Vec<&'a str>,
     hash: &'a str,
     chunk: usize,
     sums: &'a [u8],
@@ -86,6 +99,10 @@ impl<'a> Record<'a> {
                         Ok(())
                     })
                 })?,
+                b"packed_flat" => decoder.items(|decoder| {
+                    record.packed_flat.push(decoder.str()?);
+                    Ok(())
+                })?,
                 b"hash" => record.hash = decoder.str()?,
                 b"chunk_size" => record.chunk = decoder.size()?,
                 b"checksums" => record.sums = decoder.bytes()?,
@@ -103,6 +120,12 @@ impl<'a> Record<'a> {
         }
         if !CHUNK_SIZES.contains(&self.chunk) || !self.chunk.is_power_of_two() || self.layout.whole.is_none() {
             bail!(Format, "fatwood's record lacks a layout or a usable chunk size");
+        }
+        for name in self.packed_flat {
+            match index.find(name).map(|position| &mut index.entries[position as usize].encoding) {
+                Some(Encoding::Quantized(format)) => Arc::make_mut(format).packing = Some(Packing::Flat),
+                _ => bail!(Format, "{name:?} is recorded as packed, but is no quantized tensor of the file"),
+            }
         }
         let mut is_tied = vec![false; if self.ties.is_empty() { 0 } else { index.entries.len() }];
         for (first, name) in self.ties {

@@ -14,6 +14,8 @@ const INPUTS: [&str; 3] = ["query", "key", "value"];
 const SEPARATE: [&str; 3] = ["q_proj_weight", "k_proj_weight", "v_proj_weight"];
 const LEAVES: [&str; 2] = ["weight", "bias"];
 
+type Chooser<'a> = dyn Fn(&TensorSnapshot) -> bool + 'a;
+
 /// Whether the attention module is `depth` containers out from the innermost.
 fn is_inside(snapshot: &TensorSnapshot, depth: usize) -> bool {
     snapshot.containers().iter().rev().nth(depth).is_some_and(|container| container.is_any(&KIND))
@@ -24,10 +26,19 @@ fn is_foreign(snapshot: &TensorSnapshot, context: &AdaptContext<'_>) -> bool {
     is_inside(snapshot, 0) || !context.is_loading() && is_inside(snapshot, 1)
 }
 
-/// Whether it is the weight of one of Burn's four layers, with no module of its own to say so.
+/// Whether it belongs to one of Burn's four layers, which are linear whether or not a module says so.
 pub(super) fn is_projection(snapshot: &TensorSnapshot) -> bool {
     let layer = snapshot.full_path().rsplit('.').nth(1).unwrap_or_default();
-    is_inside(snapshot, 0) && (INPUTS.contains(&layer) || layer == "output")
+    (is_inside(snapshot, 0) || is_inside(snapshot, 1)) && (INPUTS.contains(&layer) || layer == "output")
+}
+
+/// The path that a tensor of one of Burn's four layers has in PyTorch.
+pub(super) fn pytorch_path(snapshot: &TensorSnapshot) -> Option<String> {
+    let (layer_path, leaf) = snapshot.full_path().rsplit_once('.').filter(|_| is_projection(snapshot))?;
+    match stem(layer_path, "output") {
+        Some(stem) => Some(format!("{stem}out_proj.{leaf}")),
+        None => INPUTS.iter().find_map(|layer| stem(layer_path, layer)).map(|stem| format!("{stem}in_proj_{leaf}")),
+    }
 }
 
 fn renamed(snapshot: TensorSnapshot, old: &str, new: &str) -> TensorSnapshot {
@@ -38,10 +49,15 @@ fn renamed(snapshot: TensorSnapshot, old: &str, new: &str) -> TensorSnapshot {
 }
 
 /// From PyTorch's names to Burn's.
-pub(super) fn split(snapshots: Vec<TensorSnapshot>, context: &AdaptContext<'_>) -> Result<Vec<TensorSnapshot>> {
+pub(super) fn split(
+    snapshots: Vec<TensorSnapshot>,
+    context: &AdaptContext<'_>,
+    wanted: &Chooser<'_>,
+) -> Result<Vec<TensorSnapshot>> {
+    let is_chosen = |snapshot: &TensorSnapshot| is_foreign(snapshot, context) && wanted(snapshot);
     let mut result = Vec::with_capacity(snapshots.len());
     for mut snapshot in snapshots {
-        if !is_foreign(&snapshot, context) {
+        if !is_chosen(&snapshot) {
             result.push(snapshot);
             continue;
         }
@@ -64,19 +80,24 @@ pub(super) fn split(snapshots: Vec<TensorSnapshot>, context: &AdaptContext<'_>) 
 }
 
 /// From Burn's names to PyTorch's.
-pub(super) fn join(mut snapshots: Vec<TensorSnapshot>, context: &AdaptContext<'_>) -> Result<Vec<TensorSnapshot>> {
-    if !snapshots.iter().any(|snapshot| is_foreign(snapshot, context)) {
+pub(super) fn join(
+    mut snapshots: Vec<TensorSnapshot>,
+    context: &AdaptContext<'_>,
+    wanted: &Chooser<'_>,
+) -> Result<Vec<TensorSnapshot>> {
+    let is_chosen = |snapshot: &TensorSnapshot| is_foreign(snapshot, context) && wanted(snapshot);
+    if !snapshots.iter().any(is_chosen) {
         return Ok(snapshots);
     }
     for leaf in LEAVES {
         let parts = INPUTS.map(|layer| format!("{layer}.{leaf}"));
         let fusable = |parts: &[TensorSnapshot]| {
-            is_foreign(&parts[0], context) && parts.iter().all(|part| part.shape() == parts[0].shape())
+            is_chosen(&parts[0]) && parts.iter().all(|part| part.shape() == parts[0].shape())
         };
         snapshots = join_where(snapshots, &parts, &format!("in_proj_{leaf}"), 0, fusable)?;
     }
     let rename = |mut snapshot: TensorSnapshot| {
-        if !is_foreign(&snapshot, context) {
+        if !is_chosen(&snapshot) {
             return snapshot;
         }
         for (name, layer) in SEPARATE.iter().zip(INPUTS) {

@@ -1,11 +1,12 @@
-//! What adapters know of the load or save around them, and the order in which they run.
+//! What adapters know of the load or save around them.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::Adapter;
-use super::layout::Conversion;
 use crate::store::TensorSnapshot;
+use crate::store::lineage::{Lineage, Numbering};
 use crate::store::module::Tree;
+use crate::store::renumber::Translation;
 use crate::{Layout, LayoutMap, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,29 +22,16 @@ pub struct AdaptContext<'a> {
     /// The module that is loaded or saved.
     pub(super) tree: Option<&'a Tree>,
     /// The caller's word on the file's layout, by the module's paths.
-    stated: Option<&'a LayoutMap>,
+    pub(super) stated: LayoutMap,
     /// The file's layout as a whole.
-    pub(super) whole: Option<Layout>,
+    pub(super) whole: Layout,
+    /// The layout that the caller's adapter converts to.
+    pub(super) given: Option<Layout>,
     /// Slots that the file's layout has no tensor for.
     pub(super) excused: HashSet<&'a str>,
 }
 
 impl<'a> AdaptContext<'a> {
-    pub(crate) fn loading(
-        tree: Option<&'a Tree>,
-        stated: &'a LayoutMap,
-        recorded: Option<Layout>,
-        snapshots: &[TensorSnapshot],
-    ) -> Self {
-        let found = || snapshots.iter().any(|snapshot| snapshot.layout == Some(Layout::Burn)).then_some(Layout::Burn);
-        let whole = Some(stated.whole.or(recorded).or_else(found).unwrap_or_default());
-        Self { direction: Some(Direction::Load), tree, stated: Some(stated), whole, ..Self::default() }
-    }
-
-    pub(crate) fn saving(tree: Option<&'a Tree>, stated: &'a LayoutMap, whole: Layout) -> Self {
-        Self { direction: Some(Direction::Save), tree, stated: Some(stated), whole: Some(whole), ..Self::default() }
-    }
-
     /// Whether the tensors are on their way from a file.
     pub fn is_loading(&self) -> bool {
         self.direction == Some(Direction::Load)
@@ -54,73 +42,71 @@ impl<'a> AdaptContext<'a> {
         self.direction == Some(Direction::Save)
     }
 
-    pub(crate) fn is_excused(&self, path: &str) -> bool {
-        self.excused.contains(path)
+    /// Whether a load has yet to give the snapshot the module's indices and variants.
+    pub(super) fn has_foreign_path(&self, snapshot: &TensorSnapshot) -> bool {
+        match snapshot.lineage.numbering {
+            Numbering::Target => false,
+            numbering => self.given.is_some() || numbering == Numbering::Of(Layout::Burn),
+        }
     }
 
-    /// The layout that the caller gave for this very path, or for a module around it.
-    pub(super) fn stated_for(&self, path: &str) -> Option<Layout> {
-        self.stated?.by_path(path)
+    /// On a load, the path in the module for each of `snapshots`, without regard to enum variants.
+    pub(super) fn module_paths(&self, tree: &Tree, snapshots: &[TensorSnapshot]) -> Vec<String> {
+        let foreign =
+            snapshots.iter().filter(|snapshot| self.has_foreign_path(snapshot)).map(TensorSnapshot::full_path);
+        let translation = match self.given {
+            Some(Layout::Burn) => Translation::with_pytorch(tree, foreign),
+            _ => Translation::with_burn(tree, foreign, &Default::default()),
+        };
+        let path = |snapshot: &TensorSnapshot| match self.has_foreign_path(snapshot) {
+            true => translation.to_module(snapshot.full_path()),
+            false => snapshot.full_path().into(),
+        };
+        snapshots.iter().map(path).collect()
     }
 
-    /// The layout that the caller gave for this path, or for the whole file.
-    pub(super) fn asked_for(&self, path: &str) -> Option<Layout> {
-        self.stated?.get(path)
-    }
-
-    /// Puts snapshots into the module's containers by their paths. On a save, those that have containers keep them.
-    pub(super) fn place(&self, snapshots: &mut [TensorSnapshot]) {
+    /// Puts snapshots into the containers of the modules that they are bound for. On a save, they keep any they have.
+    fn place(&self, snapshots: &mut [TensorSnapshot]) {
         let Some(tree) = self.tree else { return };
-        for snapshot in snapshots.iter_mut().filter(|snapshot| self.is_loading() || snapshot.containers.is_none()) {
-            snapshot.containers = Some(tree.nodes[tree.owner(snapshot.full_path()).0].containers.clone());
+        if self.is_loading() {
+            for (path, snapshot) in self.module_paths(tree, snapshots).iter().zip(snapshots) {
+                snapshot.containers = Some(tree.containers_of(path));
+            }
+            return;
+        }
+        for snapshot in snapshots.iter_mut().filter(|snapshot| snapshot.containers.is_none()) {
+            snapshot.containers = Some(tree.containers_of(snapshot.full_path()));
         }
     }
-}
 
-/// Runs the caller's adapter, and then converts to the module's layout unless that adapter does.
-pub(crate) fn adapt_for_load(
-    mut snapshots: Vec<TensorSnapshot>,
-    adapter: Option<&dyn Adapter>,
-    context: &mut AdaptContext<'_>,
-) -> Result<Vec<TensorSnapshot>> {
-    let stated = context.stated.and_then(|stated| stated.whole);
-    for snapshot in &mut snapshots {
-        snapshot.layout = stated.or(snapshot.layout).or(Some(Layout::PyTorch));
-    }
-    let given = adapter.and_then(Adapter::layout);
-    if let Some(adapter) = adapter {
-        context.place(&mut snapshots);
-        snapshots = adapter.adapt(snapshots, context)?;
-        for snapshot in &mut snapshots {
-            // One that the adapter made anew is still in the file's layout.
-            snapshot.layout = given.or(snapshot.layout).or(context.whole);
+    /// Runs one adapter. A snapshot that it makes anew stands where its namesake stood, or else where the others do.
+    pub(super) fn run(
+        &mut self,
+        adapter: &dyn Adapter,
+        mut snapshots: Vec<TensorSnapshot>,
+    ) -> Result<Vec<TensorSnapshot>> {
+        self.place(&mut snapshots);
+        let mut adapted = adapter.adapt(snapshots.clone(), self)?;
+        let namesakes: HashMap<_, _> = snapshots.iter().map(|snapshot| (snapshot.full_path(), snapshot)).collect();
+        let typical = snapshots.iter().find(|snapshot| snapshot.layout() == Some(self.whole)).or(snapshots.first());
+        for snapshot in &mut adapted {
+            let namesake = namesakes.get(snapshot.full_path()).copied();
+            if snapshot.layout().is_none() {
+                snapshot.lineage = namesake.or(typical).map_or(Lineage::default(), |model| model.lineage);
+            }
+            if snapshot.containers.is_none() {
+                snapshot.containers = namesake.and_then(|namesake| namesake.containers.clone());
+            }
+            if let Some(layout) = adapter.layout().filter(|_| !snapshot.lineage.is_sure) {
+                snapshot.lineage = self.converted(layout, layout);
+            }
         }
+        Ok(adapted)
     }
-    let names_burn = context.stated.is_some_and(|stated| !stated.paths.is_empty());
-    let has_burn =
-        context.whole == Some(Layout::Burn) || snapshots.iter().any(|snapshot| snapshot.layout == Some(Layout::Burn));
-    if given.is_some() || context.tree.is_none() || !(has_burn || names_burn) {
-        return Ok(snapshots);
-    }
-    Conversion::automatic(Layout::PyTorch).run(snapshots, context)
-}
 
-/// Converts to the file's layout unless the caller's adapter does, and then runs that adapter.
-pub(crate) fn adapt_for_save(
-    mut snapshots: Vec<TensorSnapshot>,
-    adapter: Option<&dyn Adapter>,
-    context: &mut AdaptContext<'_>,
-) -> Result<Vec<TensorSnapshot>> {
-    let given = adapter.and_then(Adapter::layout);
-    let is_asked = context.stated.is_some_and(|stated| *stated != LayoutMap::default());
-    if given.is_none() && is_asked {
-        snapshots = Conversion::automatic(Layout::Burn).run(snapshots, context)?;
+    /// The lineage of a tensor that now has `layout`, in a state that was converted to `whole`.
+    pub(super) fn converted(&self, layout: Layout, whole: Layout) -> Lineage {
+        let numbering = if self.is_loading() && self.tree.is_some() { Numbering::Target } else { Numbering::Of(whole) };
+        Lineage { layout: Some(layout), numbering, is_sure: true }
     }
-    let Some(adapter) = adapter else { return Ok(snapshots) };
-    snapshots = adapter.adapt(snapshots, context)?;
-    // With no exceptions asked for, all have the layout that the adapter says it gives.
-    if given.is_some() && context.stated.is_none_or(|stated| stated.paths.is_empty()) {
-        snapshots.iter_mut().for_each(|snapshot| snapshot.layout = given);
-    }
-    Ok(snapshots)
 }

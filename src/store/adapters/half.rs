@@ -5,6 +5,7 @@ use crate::DType;
 use crate::error::{Result, bail};
 use crate::store::TensorSnapshot;
 use crate::store::container::same_kind;
+use crate::store::lazy::leaders;
 
 /// Batch norm is left out, because small variances underflow in f16.
 const DEFAULT_MODULES: [&str; 15] = [
@@ -77,14 +78,23 @@ impl HalfPrecisionAdapter {
 
 impl Adapter for HalfPrecisionAdapter {
     fn adapt(&self, snapshots: Vec<TensorSnapshot>, context: &mut AdaptContext<'_>) -> Result<Vec<TensorSnapshot>> {
-        let adapt = |snapshot: TensorSnapshot| match snapshot
-            .dtype()
-            .filter(|_| snapshot.module().is_some_and(|module| module.is_any(&self.modules)))
+        if context.direction.is_some()
+            && !snapshots.is_empty()
+            && snapshots.iter().all(|snapshot| snapshot.containers.is_none())
         {
+            bail!(Value, "half precision goes by each layer's kind, so it needs a module; dtype= casts all tensors");
+        }
+        // Tied names are converted together, so that they stay tied.
+        let leaders = leaders(snapshots.iter().map(TensorSnapshot::lazy));
+        let mut is_chosen = vec![false; snapshots.len()];
+        for (snapshot, &leader) in snapshots.iter().zip(&leaders) {
+            is_chosen[leader] |= snapshot.module().is_some_and(|module| module.is_any(&self.modules));
+        }
+        let adapt = |(snapshot, leader): (TensorSnapshot, usize)| match snapshot.dtype().filter(|_| is_chosen[leader]) {
             Some(DType::F32) => snapshot.to_dtype(self.half),
             Some(dtype) if dtype == self.half && !context.is_saving() => snapshot.to_dtype(DType::F32),
             _ => Ok(snapshot),
         };
-        snapshots.into_iter().map(adapt).collect()
+        snapshots.into_iter().zip(leaders).map(adapt).collect()
     }
 }

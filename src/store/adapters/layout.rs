@@ -7,6 +7,7 @@ use super::{Adapter, attention, stem};
 use crate::Layout;
 use crate::error::{Result, bail};
 use crate::store::TensorSnapshot;
+use crate::store::lineage::Numbering;
 use crate::store::renumber::Translation;
 
 const NORMS: [&str; 4] = ["BatchNorm", "LayerNorm", "GroupNorm", "InstanceNorm"];
@@ -91,81 +92,95 @@ impl Conversion {
         mut snapshots: Vec<TensorSnapshot>,
         context: &mut AdaptContext<'_>,
     ) -> Result<Vec<TensorSnapshot>> {
-        // Paths of modules change only where the file as a whole has the other layout.
-        let whole = !self.automatic || context.whole == Some(Layout::Burn);
-        let tree = context.tree.filter(|_| whole);
         let module_is_burn = context.is_loading() == (self.to == Layout::Burn);
-        let stored = snapshots.iter().map(TensorSnapshot::full_path).filter(|_| context.is_loading());
-        let translation = tree.map(|tree| match module_is_burn {
-            true => Translation::with_pytorch(tree, stored),
-            false => Translation::with_burn(tree, stored, &self.variants),
+        let translation = context.tree.map(|tree| {
+            if let Some(path) = self.variants.keys().find(|path| !tree.nodes.iter().any(|node| node.path == **path)) {
+                bail!(Value, "a variant is given for {path:?}, but the module has no such child");
+            }
+            let stored = snapshots.iter().filter(|snapshot| context.is_loading() && context.has_foreign_path(snapshot));
+            Ok(match module_is_burn {
+                true => Translation::with_pytorch(tree, stored.map(TensorSnapshot::full_path)),
+                false => Translation::with_burn(tree, stored.map(TensorSnapshot::full_path), &self.variants),
+            })
         });
-        let rename = |snapshots: Vec<TensorSnapshot>, rename: &dyn Fn(&str) -> String| -> Vec<_> {
-            snapshots
-                .into_iter()
-                .map(|snapshot| (rename(snapshot.full_path()), snapshot))
-                .map(|(path, snapshot)| snapshot.with_path(&path))
-                .collect()
-        };
+        let translation = translation.transpose()?;
+        if let Some((tree, translation)) = context.tree.zip(translation.as_ref()).filter(|_| context.is_loading()) {
+            for snapshot in &mut snapshots {
+                if context.has_foreign_path(snapshot) {
+                    *snapshot = snapshot.clone().with_path(&translation.to_module(snapshot.full_path()));
+                }
+                snapshot.containers = Some(tree.containers_of(snapshot.full_path()));
+            }
+            if !module_is_burn && (!self.automatic || context.whole == Layout::Burn) {
+                let counters = tree.slots.iter().filter(|slot| is_counter(&slot.path, slot.containers.last()));
+                context.excused.extend(counters.map(|slot| slot.path.as_str()));
+            }
+        }
 
-        if let Some(translation) = translation.as_ref().filter(|_| context.is_loading()) {
-            snapshots = rename(snapshots, &|path| translation.to_module(path));
+        let context = &*context;
+        let restructures = |snapshot: &TensorSnapshot| self.restructures(snapshot, context);
+        if self.to == Layout::Burn {
+            snapshots = attention::split(snapshots, context, &restructures)?;
         }
-        context.place(&mut snapshots);
-        let any_marked = snapshots.iter().any(|snapshot| snapshot.layout == Some(self.from()));
-        if whole && self.to == Layout::Burn {
-            snapshots = attention::split(snapshots, context)?;
+        let converted = snapshots.into_iter().filter_map(|snapshot| self.convert(snapshot, context).transpose());
+        snapshots = converted.collect::<Result<_>>()?;
+        if self.to == Layout::PyTorch {
+            snapshots = attention::join(snapshots, context, &restructures)?;
         }
-        let mut converted = Vec::with_capacity(snapshots.len());
-        for snapshot in snapshots {
-            converted.extend(self.convert(snapshot, any_marked, whole, context)?);
+        for snapshot in &mut snapshots {
+            let mut lineage = context.converted(snapshot.layout().unwrap_or(self.to), self.to);
+            match &translation {
+                _ if context.is_loading() => {}
+                Some(translation) if restructures(snapshot) => {
+                    *snapshot = snapshot.clone().with_path(&translation.to_file(snapshot.full_path()));
+                }
+                // Without the module, a list cannot be renumbered.
+                _ if !restructures(snapshot) || snapshot.may_be_renumbered() => {
+                    lineage.numbering = snapshot.lineage.numbering
+                }
+                _ => {}
+            }
+            snapshot.lineage = lineage;
         }
-        if whole && self.to == Layout::PyTorch {
-            converted = attention::join(converted, context)?;
+        Ok(snapshots)
+    }
+
+    /// Whether the state that it belongs to has the other layout as a whole, so that its modules' paths change too.
+    fn restructures(&self, snapshot: &TensorSnapshot, context: &AdaptContext<'_>) -> bool {
+        match snapshot.lineage.numbering {
+            Numbering::Of(Layout::Burn) if self.automatic => context.is_loading(),
+            Numbering::Target if self.automatic => context.whole == Layout::Burn,
+            _ if self.automatic => context.is_saving() && context.whole == Layout::Burn,
+            numbering => !(snapshot.lineage.is_sure && numbering == Numbering::Of(self.to) && !context.is_loading()),
         }
-        if let Some(translation) = translation.as_ref().filter(|_| context.is_saving()) {
-            converted = rename(converted, &|path| translation.to_file(path));
-        }
-        if let Some(tree) = tree.filter(|_| context.is_loading() && !module_is_burn) {
-            let counters = tree.slots.iter().filter(|slot| is_counter(&slot.path, slot.containers.last()));
-            context.excused.extend(counters.map(|slot| slot.path.as_str()));
-        }
-        Ok(converted)
     }
 
     /// Gives one tensor the name and shape that its layer has in the other layout, or drops it.
-    fn convert(
-        &self,
-        mut snapshot: TensorSnapshot,
-        any_marked: bool,
-        whole: bool,
-        context: &AdaptContext<'_>,
-    ) -> Result<Option<TensorSnapshot>> {
+    fn convert(&self, mut snapshot: TensorSnapshot, context: &AdaptContext<'_>) -> Result<Option<TensorSnapshot>> {
         let path = snapshot.full_path().to_owned();
-        let (own, wanted) = if context.is_saving() {
-            let known = snapshot.layout.filter(|_| self.automatic || snapshot.containers.is_none());
-            let wanted = if self.automatic {
-                context.asked_for(&path).or(known).or(context.whole)
-            } else {
-                context.stated_for(&path)
-            };
-            (known, wanted.unwrap_or(self.to))
-        } else {
-            // An adapter that the caller chose overrules a file's record, but not the exceptions in it.
-            let known = snapshot.layout.filter(|_| self.automatic || any_marked || snapshot.containers.is_none());
-            (context.stated_for(&path).or(known), self.to)
+        let whole = self.restructures(&snapshot, context);
+        let stated = attention::pytorch_path(&snapshot).and_then(|path| context.stated.by_path(&path));
+        let stated = stated.or(context.stated.by_path(&path));
+        // An adapter that the caller chose overrules what is only assumed.
+        let is_trusted = self.automatic || snapshot.lineage.is_sure || snapshot.containers.is_none();
+        let known = snapshot.layout().filter(|_| is_trusted).or((!self.automatic).then_some(self.from()));
+        let (own, wanted) = match context.is_saving() {
+            true if self.automatic => (known, stated.or(context.stated.whole).or(known).unwrap_or(context.whole)),
+            true => (known, stated.unwrap_or(self.to)),
+            false => (stated.or(known), self.to),
         };
-        snapshot.layout = Some(wanted);
         let Some(container) = snapshot.containers().last().cloned() else {
-            if let Some(own) = own.filter(|own| *own != wanted) {
+            if context.direction.is_some() && own.is_some_and(|own| own != wanted) {
                 bail!(
                     Value,
-                    "tensor {path:?} has the {own} layout, and without a module nothing says which layer it belongs to; \
-                     go through the module to get the {wanted} layout"
+                    "tensor {path:?} does not have the {wanted} layout, and without a module nothing says which layer \
+                     it belongs to; go through the module to convert it"
                 );
             }
+            snapshot.lineage.layout = own.or(Some(wanted));
             return Ok(Some(snapshot));
         };
+        snapshot.lineage.layout = Some(wanted);
         if own.unwrap_or(self.from()) == wanted {
             return Ok(Some(snapshot));
         }

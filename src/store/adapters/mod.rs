@@ -8,6 +8,7 @@ mod context;
 mod fuse;
 mod half;
 mod layout;
+mod pipeline;
 
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ pub use fuse::{JoinAdapter, SplitAdapter};
 pub use half::HalfPrecisionAdapter;
 pub use layout::{BurnToPyTorchAdapter, PyTorchToBurnAdapter};
 
-pub(super) use context::{adapt_for_load, adapt_for_save};
+pub(super) use pipeline::{adapt_for_load, adapt_for_save};
 
 use super::TensorSnapshot;
 use crate::{Layout, Result};
@@ -77,11 +78,7 @@ impl ChainAdapter {
 
 impl Adapter for ChainAdapter {
     fn adapt(&self, snapshots: Vec<TensorSnapshot>, context: &mut AdaptContext<'_>) -> Result<Vec<TensorSnapshot>> {
-        self.0.iter().try_fold(snapshots, |snapshots, adapter| {
-            let mut snapshots = adapter.adapt(snapshots, context)?;
-            context.place(&mut snapshots);
-            Ok(snapshots)
-        })
+        self.0.iter().try_fold(snapshots, |snapshots, adapter| context.run(&**adapter, snapshots))
     }
 
     fn layout(&self) -> Option<Layout> {

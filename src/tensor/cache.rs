@@ -1,0 +1,13 @@
+//! The processor's cache.
+
+pub(super) const CACHE_LINE: usize = 64;
+
+/// Starts to fetch the line at `_address`, which need not be valid.
+#[inline(always)]
+pub(super) fn prefetch<T>(_address: *const T) {
+    // SAFETY: every x86-64 has this instruction, and it never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast())
+    };
+}
