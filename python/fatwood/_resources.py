@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from fatwood._typing import ApplyOptions
 
 
-def open_resource(package: str | ModuleType, name: str, **options: Unpack[ApplyOptions]) -> Store:
+def open_resource(package: str | ModuleType, name: str | os.PathLike[str], **options: Unpack[ApplyOptions]) -> Store:
     """Opens the file `name` of an installed `package`, mapping it in place. `name` may have folders, joined by "/".
 
     In a package that is imported from a zip, a stored member is mapped too, and a compressed one is read.
     """
-    parts = name.split("/")
+    parts = os.fspath(name).split("/")
     if any(part in ("", ".", "..") or os.sep in part for part in parts):
         raise InvalidValueError(f"a resource is named by a relative path inside its package, not {name!r}")
     if isinstance(package, str):
@@ -37,11 +37,17 @@ def _locate(package: ModuleType, parts: list[str]) -> _native.Store:
     # importlib.resources takes longer to import than a whole load, so it is left for unusual loaders.
     folders = list(getattr(package, "__path__", None) or [os.path.dirname(package.__file__ or "")])
     paths = [os.path.join(folder, *parts) for folder in folders]
-    archive = getattr(package.__loader__, "archive", None)
-    if archive is not None:
-        return _native.Store.from_zip(archive, os.path.relpath(paths[0], archive).replace(os.sep, "/"))
     if all(map(os.path.isdir, folders)):
         return _native.Store.from_file(next(filter(os.path.exists, paths), paths[0]))
+
+    import zipimport
+
+    try:
+        archive = zipimport.zipimporter(folders[0]).archive
+    except zipimport.ZipImportError:
+        pass
+    else:
+        return _native.Store.from_zip(archive, os.path.relpath(paths[0], archive).replace(os.sep, "/"))
 
     from importlib.resources import files
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
+import stat
 from collections.abc import Mapping
 
 from fatwood import _native
@@ -129,8 +131,20 @@ def for_source(source: Source, options: Mapping[str, object]) -> _native.Store:
     elif isinstance(source, str | os.PathLike):
         store = _native.Store.from_file(os.fsdecode(source))
     else:
-        store = _native.Store.from_bytes(_bytes_of(source))
+        store = _in_place(source) or _native.Store.from_bytes(_bytes_of(source))
     return for_reading(store, options)
+
+
+def _in_place(source: object) -> _native.Store | None:
+    """A store over the rest of a plain file that is open for reading, which can then be mapped."""
+    if os.name != "posix" or not isinstance(source, io.BufferedReader | io.FileIO):
+        return None
+    raw = getattr(source, "raw", source)
+    if type(raw) is not io.FileIO or not raw.readable() or not stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
+        return None
+    name, start = "<file>" if isinstance(raw.name, int) else os.fsdecode(raw.name), source.tell()
+    source.seek(0, os.SEEK_END)
+    return _native.Store.from_descriptor(name, os.dup(raw.fileno()), start)
 
 
 def _bytes_of(source: object) -> memoryview:
@@ -155,7 +169,7 @@ def contents(state: State) -> _native.Contents:
         return _native.Contents.of_mapping(state, {}, {}, None)
     if hasattr(state, "_describe"):
         return _native.Contents.of_module(state)
-    if hasattr(state, "__iter__") and not hasattr(state, "shape"):
+    if hasattr(state, "__iter__") and not hasattr(state, "shape") and not isinstance(state, str | bytes):
         snapshots = list(state)
         if all(isinstance(snapshot, TensorSnapshot) for snapshot in snapshots):
             return _native.Contents.of_snapshots(snapshots)

@@ -78,7 +78,7 @@ impl Source {
         Ok(Self::in_memory(path.into(), Allocation::copy_of(&bytes)?.share()))
     }
 
-    pub(super) fn in_file(name: PathBuf, file: File, range: Range<u64>) -> Result<Self> {
+    pub fn in_file(name: PathBuf, file: File, range: Range<u64>) -> Result<Self> {
         let stamp = stamp(&file.metadata().map_err(|error| Error::io(&name, error))?);
         let open =
             OpenFile { remote: file::is_remote(&file), file, start: range.start, stamp, mapping: Mutex::default() };

@@ -6,7 +6,9 @@ use super::errors::about;
 use super::factory::borrow;
 use super::labels;
 use super::module::Described;
+use super::numpy::describe_swapped;
 use super::snapshot::{PySnapshot, unwrap_all};
+use super::tensor::PyTensor;
 use crate::formats::Labels;
 use crate::store::{Contents, Tree};
 use crate::{LayoutMap, TensorSnapshot};
@@ -36,13 +38,8 @@ impl PyContents {
     ) -> PyResult<Self> {
         let mut snapshots = Vec::new();
         labels::each_entry("the state", tensors, |name, value| {
-            snapshots.push(match value.cast::<PySnapshot>() {
-                Ok(snapshot) => snapshot.get().0.clone().with_path(name),
-                Err(_) => TensorSnapshot::from_tensor(
-                    name,
-                    &borrow(value).map_err(|error| about(value.py(), error, &format!("tensor {name:?}")))?,
-                ),
-            });
+            snapshots
+                .push(snapshot_of(name, value).map_err(|error| about(value.py(), error, &format!("tensor {name:?}")))?);
             Ok(())
         })?;
         let metadata = labels::strings("metadata", metadata)?.into_iter().collect();
@@ -51,6 +48,21 @@ impl PyContents {
             Labels { metadata, scalars: labels::scalars(scalars)?, layout: layout.unwrap_or_default() },
         )?))
     }
+}
+
+fn snapshot_of(name: &str, value: &Bound<'_, PyAny>) -> PyResult<TensorSnapshot> {
+    if let Ok(tensor) = value.cast::<PyTensor>() {
+        return Ok(TensorSnapshot::from_tensor(name, &tensor.get().0));
+    }
+    if let Ok(snapshot) = value.cast::<PySnapshot>() {
+        return Ok(snapshot.get().0.clone().with_path(name));
+    }
+    // Big-endian arrays are converted one at a time, as they are needed.
+    let Some((dtype, shape)) = describe_swapped(value)? else {
+        return Ok(TensorSnapshot::from_tensor(name, &borrow(value)?));
+    };
+    let array = value.clone().unbind();
+    Ok(TensorSnapshot::from_closure(name, dtype, &shape, move || Ok(Python::attach(|py| borrow(array.bind(py)))?))?)
 }
 
 impl PyContents {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use pyo3::exceptions::{PyException, PyOSError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyBufferError, PyException, PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 use super::report::PyApplyResult;
@@ -91,11 +91,12 @@ pub(super) fn value_error(message: String) -> PyErr {
     Error::Value(message).into()
 }
 
-/// Puts `subject` before the message of a `TypeError` or `ValueError`.
+/// Puts `subject` before the message of a `TypeError`, `BufferError` or `ValueError`.
 pub(super) fn about(py: Python<'_>, error: PyErr, subject: &str) -> PyErr {
     let message = format!("{subject}: {}", error.value(py));
     match error {
         _ if error.is_instance_of::<PyTypeError>(py) => type_error(message),
+        _ if error.is_instance_of::<PyBufferError>(py) => PyBufferError::new_err(message),
         _ if error.is_instance_of::<PyValueError>(py) => value_error(message),
         other => other,
     }

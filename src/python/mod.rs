@@ -14,6 +14,7 @@ mod labels;
 mod module;
 mod nested;
 mod numpy;
+mod operands;
 mod remap;
 mod report;
 mod slots;
@@ -21,6 +22,7 @@ mod snapshot;
 mod store;
 mod subscript;
 mod tensor;
+mod torch;
 
 use pyo3::marker::Ungil;
 use pyo3::prelude::*;

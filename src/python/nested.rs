@@ -2,7 +2,7 @@
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyFloat, PyList, PyRange, PyTuple};
+use pyo3::types::{PyFloat, PyInt, PyList, PyRange, PyTuple};
 
 use super::errors::{type_error, value_error};
 use super::type_name;
@@ -20,14 +20,21 @@ impl FromPyObject<'_, '_> for Scalar {
         if let Ok(flag) = object.extract() {
             return Ok(Self::Bool(flag));
         }
+        let not_a_number = || type_error(format!("expected a number, not {}", type_name(&object)));
+        if !object.is_instance_of::<PyInt>()
+            && let Some(rank) = object.getattr_opt("ndim")?
+        {
+            let item = if rank.eq(0)? { Some(object.call_method0("item")?) } else { None };
+            return item
+                .filter(|item| item.is_instance_of::<PyInt>() || item.is_instance_of::<PyFloat>())
+                .ok_or_else(not_a_number)?
+                .extract();
+        }
         if object.hasattr("__index__")? {
             let too_large = |_| value_error(format!("{} does not fit in 64 bits", *object));
             return object.extract().map(Self::Int).or_else(|_| object.extract().map(Self::UInt)).map_err(too_large);
         }
-        object
-            .extract()
-            .map(Self::Float)
-            .map_err(|_| type_error(format!("expected a number, not {}", type_name(&object))))
+        object.extract().map(Self::Float).map_err(|_| not_a_number())
     }
 }
 
@@ -50,7 +57,12 @@ impl<'py> IntoPyObject<'py> for Scalar {
 pub(super) fn from_nested(data: &Bound<'_, PyAny>, dtype: Option<DType>) -> PyResult<Tensor> {
     let mut flat = Flat::default();
     flat.add(data, 0)?;
-    let dtype = dtype.unwrap_or_else(|| Scalar::common_dtype(&flat.values));
+    let dtype = match (dtype, &flat.dtypes[..]) {
+        (Some(dtype), _) => dtype,
+        (None, &[only]) if flat.from_arrays == flat.values.len() => only,
+        (None, dtypes) if dtypes.contains(&DType::F64) => DType::F64,
+        (None, _) => Scalar::common_dtype(&flat.values),
+    };
     Ok(Tensor::from_scalars(&flat.shape, dtype, |index| flat.values[index])?)
 }
 
@@ -60,6 +72,9 @@ struct Flat {
     /// Whether the first innermost entry has been reached, which fixes the shape.
     has_shape: bool,
     values: Vec<Scalar>,
+    /// The dtypes of the arrays among the entries, and how many of the values came from them.
+    dtypes: Vec<DType>,
+    from_arrays: usize,
 }
 
 impl Flat {
@@ -68,8 +83,14 @@ impl Flat {
         let is_sequence = |data: &Bound<'_, PyAny>| {
             data.is_instance_of::<PyList>() || data.is_instance_of::<PyTuple>() || data.is_instance_of::<PyRange>()
         };
-        let is_array = !data.is_instance_of::<PyFloat>() && !is_sequence(data) && data.hasattr("tolist")?;
-        let data = if is_array { &data.call_method0("tolist")? } else { data };
+        let is_plain = data.is_exact_instance_of::<PyFloat>() || data.is_instance_of::<PyInt>() || is_sequence(data);
+        if !is_plain && let Some(tensor) = super::factory::try_borrow(data)? {
+            if !self.dtypes.contains(&tensor.dtype()) {
+                self.dtypes.push(tensor.dtype());
+            }
+            self.from_arrays += tensor.numel();
+            return self.add(&to_nested(data.py(), &tensor.array("tensor()")?)?, depth);
+        }
         if !is_sequence(data) {
             self.has_shape = true;
             self.values.push(data.extract()?);

@@ -27,15 +27,7 @@ pub(super) fn from_numpy(array: &Bound<'_, PyAny>) -> PyResult<PyTensor> {
 
 /// [`from_numpy`], or `None` if `object` is not an array.
 pub(super) fn borrow(object: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
-    // Before NumPy is imported nothing is an array, and asking NumPy would import it.
-    static IMPORTED: AtomicBool = AtomicBool::new(false);
-    if !IMPORTED.load(Ordering::Relaxed) {
-        if !object.py().import("sys")?.getattr("modules")?.get_item("numpy").is_ok_and(|module| !module.is_none()) {
-            return Ok(None);
-        }
-        IMPORTED.store(true, Ordering::Relaxed);
-    }
-    let Ok(array) = object.cast::<PyUntypedArray>() else { return Ok(None) };
+    let Some(array) = as_array(object)? else { return Ok(None) };
     let descr = array.dtype();
     let dtype =
         match DType::ALL.into_iter().find(|dtype| (kind(*dtype), dtype.size()) == (descr.kind(), descr.itemsize())) {
@@ -59,6 +51,28 @@ pub(super) fn borrow(object: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
         .into_array()?
     };
     Ok(Some(array.into()))
+}
+
+/// The dtype and shape of an array that [`borrow`] would have to copy for its byte order.
+pub(super) fn describe_swapped(object: &Bound<'_, PyAny>) -> PyResult<Option<(DType, Vec<usize>)>> {
+    match as_array(object)? {
+        Some(array) if array.dtype().is_native_byteorder() == Some(false) => {
+            Ok(Some((array.dtype().getattr("name")?.extract()?, array.shape().into())))
+        }
+        _ => Ok(None),
+    }
+}
+
+fn as_array<'a, 'py>(object: &'a Bound<'py, PyAny>) -> PyResult<Option<&'a Bound<'py, PyUntypedArray>>> {
+    // Before NumPy is imported nothing is an array, and asking NumPy would import it.
+    static IMPORTED: AtomicBool = AtomicBool::new(false);
+    if !IMPORTED.load(Ordering::Relaxed) {
+        if !object.py().import("sys")?.getattr("modules")?.get_item("numpy").is_ok_and(|module| !module.is_none()) {
+            return Ok(None);
+        }
+        IMPORTED.store(true, Ordering::Relaxed);
+    }
+    Ok(object.cast().ok())
 }
 
 /// NumPy's letter for the kind of one of its own dtypes. Asking an array for its dtype's name is far slower.

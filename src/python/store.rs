@@ -76,6 +76,15 @@ impl PyStore {
         Store::from_file(path).into()
     }
 
+    /// It takes over `descriptor`.
+    #[cfg(unix)]
+    #[staticmethod]
+    fn from_descriptor(name: PathBuf, descriptor: std::os::fd::RawFd, start: u64) -> PyResult<Self> {
+        // SAFETY: the one caller passes a descriptor that it has just duplicated.
+        let file = unsafe { std::os::fd::FromRawFd::from_raw_fd(descriptor) };
+        Ok(Store::from_open_file(name, file, start)?.into())
+    }
+
     #[staticmethod]
     fn from_zip(archive: PathBuf, member: &str) -> Self {
         Store::from_zip(archive, member).into()

@@ -9,11 +9,11 @@ use pyo3::types::{IntoPyDict, PyDict, PyIterator, PyTuple};
 
 use super::device::{PyDevice, destination};
 use super::errors::{type_error, value_error};
-use super::factory::try_borrow;
-use super::nested::{from_nested, spread, to_nested};
+
+use super::nested::{spread, to_nested};
 use super::subscript::subscripts;
-use super::{buffer_protocol, copying, detach_if_long, dlpack, labels, numpy};
-use crate::tensor::{Role, Value, resolve_dim};
+use super::{buffer_protocol, copying, detach_if_long, dlpack, labels, numpy, operands, torch};
+use crate::tensor::resolve_dim;
 use crate::{DType, Device, Result, Scalar, StorageKind, Tensor};
 
 /// Shared storage with a shape, strides and an offset. Names and meanings are torch's.
@@ -37,14 +37,6 @@ impl PyTensor {
             same if same.is_same(&this.get().0) => Ok(this.clone().into_any()),
             other => copying::wrap_like(this, other),
         }
-    }
-
-    /// Writes `source` over the elements. A number that the dtype cannot hold is an error.
-    fn assign(&self, source: &Bound<'_, PyAny>) -> PyResult<()> {
-        let dtype = self.0.array("writing")?.dtype();
-        let values = try_borrow(source)?.map_or_else(|| from_nested(source, Some(dtype)), Ok)?;
-        // SAFETY: as with NumPy, it is for the user not to use memory on one thread while another writes to it.
-        self.work(source.py(), |tensor| unsafe { tensor.copy_(&values) })
     }
 }
 
@@ -292,7 +284,7 @@ impl PyTensor {
 
     /// Writes `src`, broadcast and cast, over the elements.
     fn copy_<'py>(this: This<'py>, src: &Bound<'_, PyAny>) -> PyResult<This<'py>> {
-        this.get().assign(src).map(|()| this.clone())
+        operands::assign(&this.get().0, src).map(|()| this.clone())
     }
 
     /// Writes `value` into every element.
@@ -357,16 +349,7 @@ impl PyTensor {
     /// Torch cannot take read-only or reversed memory. A Parameter or Buffer first moves to memory of its own, so
     /// that it still sees torch's writes; a plain tensor gives a copy.
     fn torch<'py>(this: &This<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let (tensor, torch) = (&this.get().0, this.py().import("torch")?);
-        if dlpack::obstacle(&tensor.array("torch()")?).is_some() && tensor.role() != Role::Plain {
-            tensor.set_value(this.get().work(this.py(), |tensor| Value::copy(&tensor.value()))?);
-        }
-        let shared = torch.call_method1("from_dlpack", (this,))?;
-        let trains = tensor.requires_grad() && tensor.dtype().is_float();
-        match tensor.role() {
-            Role::Parameter => torch.getattr("nn")?.call_method1("Parameter", (shared, trains)),
-            _ => shared.call_method1("requires_grad_", (trains,)),
-        }
+        torch::to_torch(this)
     }
 
     #[pyo3(signature = (dtype=None, copy=None))]
@@ -418,7 +401,7 @@ impl PyTensor {
     }
 
     fn __setitem__(&self, key: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.__getitem__(key)?.assign(value)
+        operands::assign(&self.__getitem__(key)?.0, value)
     }
 
     fn __len__(&self) -> PyResult<usize> {
@@ -441,6 +424,32 @@ impl PyTensor {
 
     fn __float__(&self, py: Python<'_>) -> PyResult<f64> {
         self.item()?.into_pyobject(py)?.extract()
+    }
+
+    fn __index__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        match self.0.dtype().integer_range() {
+            Some(_) if self.ndim() == 0 => self.__int__(py),
+            _ => Err(type_error("only an integer tensor of no dimensions is an index".into())),
+        }
+    }
+
+    fn __eq__<'py>(&self, other: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        operands::compare(&self.0, other, true)
+    }
+
+    fn __ne__<'py>(&self, other: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        operands::compare(&self.0, other, false)
+    }
+
+    fn __hash__(this: &This<'_>) -> usize {
+        this.as_ptr().addr() / align_of::<ffi::PyObject>()
+    }
+
+    fn __format__(&self, py: Python<'_>, format_spec: &str) -> PyResult<String> {
+        match format_spec {
+            "" if self.ndim() > 0 => Ok(self.__repr__()),
+            _ => self.item()?.into_pyobject(py)?.call_method1("__format__", (format_spec,))?.extract(),
+        }
     }
 
     fn __repr__(&self) -> String {

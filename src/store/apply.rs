@@ -78,7 +78,7 @@ pub(crate) fn apply(tree: &Tree, snapshots: Vec<TensorSnapshot>, rules: &Rules) 
         });
     }
     refuse_if_needed(&mut result, rules)?;
-    commit(assignments, rules.commit)?;
+    commit(assignments, rules.commit, tree.slots.iter().map(|slot| &slot.tensor).chain(&tree.unsaved))?;
     Ok(result)
 }
 

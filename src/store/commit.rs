@@ -1,9 +1,8 @@
 //! Putting checked values into slots. All that can fail happens before the first slot changes.
 
-use std::ops::Range;
-
 use foldhash::HashSet;
 
+use super::aliasing::clashes;
 use crate::tensor::{Array, ParamId, Tensor, Value};
 use crate::{Result, parallel};
 
@@ -28,11 +27,18 @@ pub(super) struct Assignment<'a> {
     pub is_private: bool,
 }
 
-pub(super) fn commit(mut assignments: Vec<Assignment<'_>>, how: Commit) -> Result<()> {
+/// `tensors` are all of the module's, of which those without an assignment must not change.
+pub(super) fn commit<'a>(
+    mut assignments: Vec<Assignment<'_>>,
+    how: Commit,
+    tensors: impl Iterator<Item = &'a Tensor>,
+) -> Result<()> {
+    let mut seen: HashSet<_> = assignments.iter().map(|assignment| assignment.slot.identity()).collect();
+    let others: Vec<_> = tensors.filter(|tensor| seen.insert(tensor.identity())).map(Tensor::value).collect();
     if how == Commit::CopyInto {
-        return copy_into(assignments);
+        return copy_into(assignments, &others);
     }
-    let shared = overlapping(assignments.iter().map(|assignment| assignment.value.writable_addresses()));
+    let shared = clashes(assignments.iter().map(|assignment| &assignment.value), &others)?;
     for (Assignment { value, is_private, .. }, shared) in assignments.iter_mut().zip(shared) {
         let storage = value.storage();
         let is_safe = *is_private || storage.is_unshared() || matches!(value, Value::Quantized(_));
@@ -51,9 +57,9 @@ pub(super) fn commit(mut assignments: Vec<Assignment<'_>>, how: Commit) -> Resul
     Ok(())
 }
 
-fn copy_into(assignments: Vec<Assignment<'_>>) -> Result<()> {
+fn copy_into(assignments: Vec<Assignment<'_>>, others: &[Value]) -> Result<()> {
     let olds: Vec<Value> = assignments.iter().map(|assignment| assignment.slot.value()).collect();
-    let shared = overlapping(olds.iter().map(Value::writable_addresses));
+    let shared = clashes(olds.iter(), others)?;
     let mut written: Vec<_> = olds
         .iter()
         .zip(&shared)
@@ -61,6 +67,13 @@ fn copy_into(assignments: Vec<Assignment<'_>>) -> Result<()> {
         .map(|(old, _)| old.writable_addresses())
         .collect();
     written.sort_by_key(|range| range.start);
+    written.dedup_by(|next, merged| {
+        let touches = next.start < merged.end;
+        if touches {
+            merged.end = merged.end.max(next.end);
+        }
+        touches
+    });
     let is_written = |array: &Array| {
         let range = array.addresses();
         written
@@ -95,22 +108,6 @@ fn copy_into(assignments: Vec<Assignment<'_>>) -> Result<()> {
     parallel::uninterrupted(|| copies.iter().try_for_each(|(target, source)| unsafe { target.assign(source) }))?;
     replacements.into_iter().for_each(|(slot, value)| slot.set_value(value));
     Ok(())
-}
-
-/// Marks enough of `ranges` that the rest do not overlap.
-fn overlapping(ranges: impl Iterator<Item = Range<usize>>) -> Vec<bool> {
-    let mut ranges: Vec<_> = ranges.enumerate().collect();
-    let mut marks = vec![false; ranges.len()];
-    ranges.sort_by_key(|(_, range)| range.start);
-    let mut end = 0;
-    for (position, range) in ranges.into_iter().filter(|(_, range)| !range.is_empty()) {
-        if range.start < end {
-            marks[position] = true;
-        } else {
-            end = range.end;
-        }
-    }
-    marks
 }
 
 /// Casts the floating-point tensors among `slots`, each in its slot, all or nothing.

@@ -11,6 +11,9 @@ pub(super) enum Location {
     File(PathBuf),
     /// An archive, and the name of a file inside it.
     Zip(PathBuf, String),
+    /// A file that the caller opened.
+    #[cfg_attr(not(all(unix, feature = "python")), allow(dead_code))]
+    Open(Arc<Source>),
     /// Bytes in memory; none until something is saved.
     Memory(Option<Arc<Source>>),
 }
@@ -38,7 +41,7 @@ impl Location {
                 }
             }
             Self::Zip(archive, member) => Source::open_zip_member(archive, member)?,
-            Self::Memory(Some(source)) => return Ok(source.clone()),
+            Self::Open(source) | Self::Memory(Some(source)) => return Ok(source.clone()),
             Self::Memory(None) => bail!(Value, "the store is empty; save into it first"),
         };
         Ok(Arc::new(source))

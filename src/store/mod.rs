@@ -1,6 +1,7 @@
 //! Between files and modules: snapshots, filters, remapping, adapters and the store itself.
 
 pub mod adapters;
+mod aliasing;
 mod apply;
 mod archive;
 mod commit;

@@ -132,7 +132,9 @@ impl Visitor {
     }
 
     pub(crate) fn slot(&mut self, name: &str, tensor: &Tensor) {
-        if tensor.role() != (Role::Buffer { persistent: false }) {
+        if tensor.role() == (Role::Buffer { persistent: false }) {
+            self.tree.unsaved.push(tensor.clone());
+        } else {
             let node = &mut self.tree.nodes[self.node];
             node.has_state = true;
             self.tree.slots.push(Slot {
@@ -179,6 +181,8 @@ pub(crate) struct Slot {
 pub(crate) struct Tree {
     pub nodes: Vec<Node>,
     pub slots: Vec<Slot>,
+    /// The buffers that are not persistent.
+    pub unsaved: Vec<Tensor>,
     by_path: HashMap<String, usize>,
 }
 

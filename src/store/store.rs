@@ -91,6 +91,13 @@ impl Store {
         Self::from_storage(Storage::from_static(bytes))
     }
 
+    /// A store that reads an open `file` from `start` on.
+    #[cfg(all(unix, feature = "python"))]
+    pub(crate) fn from_open_file(name: std::path::PathBuf, file: std::fs::File, start: u64) -> Result<Self> {
+        let len = file.metadata().map_err(|error| crate::Error::io(&name, error))?.len();
+        Ok(Self::at(Location::Open(Arc::new(Source::in_file(name, file, start.min(len)..len)?))))
+    }
+
     pub(crate) fn from_storage(bytes: Storage) -> Self {
         Self::at(in_memory(bytes))
     }
@@ -284,6 +291,9 @@ impl Store {
                 let memory = MemorySink::new(writer.plan.file_len())?;
                 writer.write(&memory)?;
                 self.location = in_memory(memory.finish());
+            }
+            Location::Open(source) => {
+                bail!(Value, "{}: a file object cannot be saved into; give its path", source.name())
             }
             Location::Zip(archive, _) => bail!(Value, "{}: a zip archive cannot be saved into", archive.display()),
         }

@@ -1,5 +1,6 @@
 //! Arrays over another library's memory.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::geometry::{Geometry, Shape, Strides, byte_len};
@@ -27,7 +28,7 @@ impl Foreign {
     /// and writable if `writable`.
     pub unsafe fn into_array(self) -> Result<Array> {
         let Self { owner, data, dtype, shape, mut strides, writable } = self;
-        let size = dtype.size();
+        let (owner, size) = (Arc::new(Unwound(Some(owner))), dtype.size());
         if byte_len(&shape, size)? == 0 {
             // SAFETY: no byte is claimed.
             return Array::new(
@@ -64,5 +65,29 @@ impl Foreign {
         }
         elements.strides.iter_mut().chain([&mut elements.offset]).for_each(|distance| *distance /= size as isize);
         Array::new(storage, dtype, &[len as usize / size])?.view(elements)
+    }
+}
+
+/// An owner that is dropped in a loop rather than by recursion.
+///
+/// Each trip through another library and back puts one owner inside the next, and a training loop makes many.
+struct Unwound(Option<Arc<dyn Send + Sync>>);
+
+thread_local! {
+    /// The owners that wait their turn, while this thread is dropping one.
+    static WAITING: RefCell<Option<Vec<Arc<dyn Send + Sync>>>> = const { RefCell::new(None) };
+}
+
+impl Drop for Unwound {
+    fn drop(&mut self) {
+        let _ = WAITING.try_with(|waiting| {
+            let is_outermost = waiting.borrow().is_none();
+            waiting.borrow_mut().get_or_insert_default().extend(self.0.take());
+            if is_outermost {
+                let next = || waiting.borrow_mut().as_mut()?.pop();
+                std::iter::from_fn(next).for_each(drop);
+                waiting.take();
+            }
+        });
     }
 }

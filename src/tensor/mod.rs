@@ -4,6 +4,8 @@ mod alloc;
 mod array;
 mod cache;
 mod cast;
+#[cfg(feature = "python")]
+mod compare;
 mod copy;
 mod device;
 mod display;

@@ -153,3 +153,16 @@ def test_the_interpreter_exits_cleanly_with_live_exports():
         print("done")
     """
     assert run_python(code) == "done"
+
+
+@pytest.mark.parametrize("trip", ["fw.from_numpy(tensor.numpy())", "fw.from_dlpack(tensor.__dlpack__())"])
+def test_many_round_trips_do_not_overflow_the_stack_when_they_are_freed(trip):
+    code = f"""
+        import fatwood as fw
+        tensor = fw.ones(4)
+        for _ in range(200_000):
+            tensor = {trip}
+        del tensor
+        print(fw.ones(1).item())
+    """
+    assert run_python(code) == "1.0"

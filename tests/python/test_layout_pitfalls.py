@@ -1,11 +1,11 @@
 """Ways in which a weight could end up transposed, or in another layer, without an error."""
 
 import pytest
-from support import assert_same, bpk, models
-from support.models import Holder, contents, linear, parameter, to_bytes
 
 import fatwood as fw
 from fatwood import nn
+from support import assert_same, bpk, models
+from support.models import Holder, contents, linear, parameter, to_bytes
 
 
 def gappy(layers=3):
@@ -31,7 +31,11 @@ def test_an_adapter_sees_the_layer_that_a_renumbered_tensor_is_bound_for():
 
 @pytest.mark.parametrize(
     ("source", "remap"),
-    [(pair(), {"^fc": "l.0", "^head": "l.2"}), (gappy(2), fw.KeyRemapper().renumber_to_target()), (gappy(2), {"^l": "l"})],
+    [
+        (pair(), {"^fc": "l.0", "^head": "l.2"}),
+        (gappy(2), fw.KeyRemapper().renumber_to_target()),
+        (gappy(2), {"^l": "l"}),
+    ],
 )
 def test_a_name_is_renumbered_once(source, remap):
     model = gappy()

@@ -225,3 +225,23 @@ def test_a_resource_in_a_zip_is_mapped_if_stored_and_aligned(tmp_path, importabl
     assert mapped_file(state["weight"]) == (str(archive) if is_mapped else None)
     with pytest.raises(FileNotFoundError):
         fw.open_resource("shipped", "other.bpk")
+
+
+@linux_only
+def test_an_open_file_is_mapped_from_where_it_stands(path):
+    path.write_bytes(bytes(64) + FILE)
+    with path.open("rb") as file:
+        with pytest.raises(fw.FormatError, match=path.name):
+            fw.load(file)
+        file.seek(64)
+        state = fw.load(file, zero_copy=True)
+    assert_state(state)
+    assert mapped_file(state["weight"]) == str(path)
+
+
+def test_a_namespace_package_in_a_zip_has_resources(tmp_path, importable):
+    with zipfile.ZipFile(tmp_path / "app.zip", "w") as file:
+        file.mkdir("shipped")
+        file.writestr("shipped/net.bpk", FILE)
+    importable(tmp_path / "app.zip")
+    assert_state(fw.load(fw.open_resource("shipped", "net.bpk")))

@@ -199,3 +199,33 @@ def test_load_state_dict_replaces_read_only_memory():
     model.load(models.to_bytes(linear(2, 2)))
     model.load_state_dict(source.state_dict())
     assert contents(model) == contents(source)
+
+
+def test_load_state_dict_keeps_interleaved_slots_in_their_memory():
+    fused = fw.zeros(2, 4)
+    model = Holder(q=fw.Parameter(fused[:, :2]), k=fw.Parameter(fused[:, 2:]))
+    model.load_state_dict({"q": fw.ones(2, 2), "k": fw.full((2, 2), 2.0)})
+    assert fused.tolist() == [[1, 1, 2, 2]] * 2
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+def test_load_state_dict_leaves_a_slot_alone_that_shares_memory_with_a_loaded_one(persistent):
+    fused = fw.zeros(2, 4)
+    model = Holder(a=fw.Buffer(fused[:, :2]), b=fw.Buffer(fused[:, 1:3], persistent=persistent))
+    model.load_state_dict({"a": fw.ones(2, 2)}, strict=False)
+    assert (model.a.tolist(), model.b.tolist()) == ([[1, 1]] * 2, [[0, 0]] * 2)
+
+
+def test_a_parameter_is_not_replaced_by_another_sort_of_member():
+    model = Holder(inner=Holder(p=parameter(1)))
+    for value in [fw.Buffer.ones(1), Holder()]:
+        with pytest.raises(TypeError, match="is a parameter"):
+            model.inner.p = value
+    assert model.get_parameter("inner.p") is model.inner.p
+    with pytest.raises(AttributeError, match="not a Buffer"):
+        model.get_buffer("inner.p")
+
+
+def test_an_instance_may_state_its_kind():
+    assert Holder(kind="Linear", weight=parameter(2, 3)).collect(adapter=fw.PyTorchToBurnAdapter())[0].shape == (3, 2)
+    assert list(nn.ParameterDict({"kind": parameter(1)}).state_dict()) == ["kind"]

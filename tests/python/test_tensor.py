@@ -150,3 +150,30 @@ def test_a_tensor_behaves_as_a_sequence_and_a_number():
     assert (len(fw.zeros(3, 1)), int(fw.tensor(2.7)), float(fw.tensor([2])), bool(fw.tensor(0))) == (3, 2, 2.0, False)
     with pytest.raises(TypeError):
         iter(fw.tensor(1))
+
+
+def test_equality_is_elementwise_and_hashing_is_by_identity():
+    assert (fw.tensor([[1], [2]]) == fw.tensor([1.0, 2.5])).tolist() == [[True, False], [False, False]]
+    assert (fw.tensor([0.1, float("nan")]) != 0.1).tolist() == [False, True]
+    assert (fw.tensor(2**53 + 1) == 2**53).item() is False
+    assert 2 in fw.tensor([1, 2])
+    assert fw.ones(1) != "text"
+    assert len({fw.ones(1), fw.ones(1)}) == 2
+
+
+def test_a_tensor_of_no_dimensions_is_an_exact_number():
+    assert fw.zeros(1, dtype="int64").fill_(fw.tensor(2**53 + 1)).item() == 2**53 + 1
+    assert fw.zeros(1).fill_(np.array(1.5)).item() == 1.5
+    assert (fw.arange(fw.tensor(3))[fw.tensor(1)].dtype, "ab"[fw.tensor(1)], f"{fw.tensor(0.5):.2f}") == (
+        fw.int64,
+        "b",
+        "0.50",
+    )
+    with pytest.raises(ValueError, match="300 does not fit"):
+        fw.zeros(1, dtype="uint8")[0] = np.int64(300)
+
+
+def test_arrays_inside_a_list_keep_their_dtype():
+    assert_same(fw.tensor([np.array([1e300, 0.1])]), [[1e300, 0.1]])
+    assert fw.tensor([fw.ones(2, dtype="float16")] * 2).dtype == fw.float16
+    assert fw.tensor([np.float64(0.1), 1]).tolist() == [0.1, 1]

@@ -44,7 +44,8 @@ class Tree:
 
     def __setattr__(self, name: str, value: Any) -> None:
         role, old = _role(value), self._roles.get(name)
-        if role is not None and not hasattr(getattr(type(self), name, None), "__set__"):
+        demotes = role is not None and old in (PARAMETER, MODULE) and role not in (old, PARAMETER)
+        if role is not None and not demotes and not hasattr(getattr(type(self), name, None), "__set__"):
             self._register(name, value, role)
         elif old is None or value is None:
             object.__setattr__(self, name, value)
@@ -76,7 +77,7 @@ class Tree:
         """Registers a member that may be None, under a name that no other sort of attribute has."""
         if value is not None and _role(value) != role:
             raise InvalidTypeError(f"{name!r} cannot be registered as a {role}: it is {type(value).__name__}")
-        if isinstance(name, str) and hasattr(self, name):
+        if isinstance(name, str) and (name in vars(self) or (name != "kind" and hasattr(self, name))):
             old = self._roles.get(name)
             if old != role and {old, role} != {BUFFER, TRANSIENT}:
                 raise InvalidKeyError(f"{name!r} is already an attribute of {type(self).__name__}")
@@ -113,10 +114,11 @@ class Tree:
         return self._members(Tree)
 
     def _describe(self, ancestors: tuple[Tree, ...] = ()) -> tuple[object, ...]:
-        """The class's name, its kind, its state and its children, for the store."""
-        kind = type(self).kind
+        """The class's name, its kind, its slots and its children, for the store."""
+        kind = type(self).kind or vars(self).get("kind")
         children = [(name, child._describe((*ancestors, self))) for name, child in self._children(ancestors)]
-        return type(self).__name__, kind if isinstance(kind, str) else None, self._own_state(), children
+        slots = [*self._members(Parameter), *self._members(Buffer)]
+        return type(self).__name__, kind if isinstance(kind, str) else None, slots, children
 
     def _walk(self, path: str, seen: set[int] | None, ancestors: tuple[Tree, ...] = ()) -> Iterator[tuple[str, Any]]:
         if seen is not None:
@@ -182,6 +184,21 @@ class Tree:
             if not isinstance(module, Tree):
                 raise AttributeError(f"{name!r} in {target!r} is not a module")
         return module  # type: ignore[no-any-return]
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at the dotted path `target`."""
+        return self._get(Parameter, target)
+
+    def get_buffer(self, target: str) -> Buffer:
+        """The buffer at the dotted path `target`."""
+        return self._get(Buffer, target)
+
+    def _get(self, sort: type[Slot], target: str) -> Slot:
+        path, _, name = target.rpartition(".")
+        slot = getattr(self.get_submodule(path), name)
+        if not isinstance(slot, sort):
+            raise AttributeError(f"{target!r} is not a {sort.__name__}")
+        return slot
 
 
 def join(path: str, name: str) -> str:

@@ -1,0 +1,20 @@
+//! Our tensors as torch's, over the same memory.
+
+use pyo3::prelude::*;
+
+use super::tensor::PyTensor;
+use super::{detach_if_long, dlpack};
+use crate::tensor::Role;
+
+pub(super) fn to_torch<'py>(this: &Bound<'py, PyTensor>) -> PyResult<Bound<'py, PyAny>> {
+    let (tensor, torch) = (&this.get().0, this.py().import("torch")?);
+    if dlpack::obstacle(&tensor.array("torch()")?).is_some() && tensor.role() != Role::Plain {
+        tensor.set_value(detach_if_long(this.py(), tensor.nbytes(), || tensor.value().copy())?);
+    }
+    let shared = torch.call_method1("from_dlpack", (this,))?;
+    let trains = tensor.requires_grad() && tensor.dtype().is_float();
+    match tensor.role() {
+        Role::Parameter => torch.getattr("nn")?.call_method1("Parameter", (shared, trains)),
+        _ => shared.call_method1("requires_grad_", (trains,)),
+    }
+}
