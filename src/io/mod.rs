@@ -16,6 +16,9 @@ pub(crate) use write::{MemorySink, Sink, WriteJob, write};
 /// between being copied and being hashed.
 pub(crate) const CHUNK: usize = 256 << 10;
 
+/// [`checksum`] in steps.
+type Hasher = twox_hash::XxHash3_64;
+
 /// XXH3, 64 bits, with seed 0.
 pub(crate) fn checksum(bytes: &[u8]) -> u64 {
     twox_hash::XxHash3_64::oneshot(bytes)

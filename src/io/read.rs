@@ -2,7 +2,7 @@
 //!
 //! Each chunk is read, hashed and cast while it is still in one core's cache.
 
-use super::{CHUNK, Source, checksum};
+use super::{CHUNK, Hasher, Source, checksum};
 use crate::error::{Result, bail};
 use crate::parallel;
 use crate::tensor::{Allocation, DType, Storage, cast};
@@ -73,6 +73,7 @@ pub(crate) fn read(source: &Source, mut jobs: Vec<ReadJob<'_>>, may_map: bool) -
         batches.push(batch);
         rest = tail;
     }
+
     parallel::for_each(batches.into_iter(), parallel::threads(), |scratch, batch| {
         read_batch(source, memory, batch, scratch)
     })
@@ -148,13 +149,15 @@ impl Piece<'_> {
             None => source.read_at(bytes, self.start),
         };
         let alignment = if let Output::Cast(from, ..) = self.output { from.size() } else { 1 };
-        let bytes: &[u8] = match (&mut self.output, at_hand) {
-            (Output::Viewed(bytes), _) => bytes,
-            (Output::Cast(from, to, target), _) if from == to => {
+        let is_checked = self.expected.is_some();
+        let sum = |bytes: &[u8]| is_checked.then(|| checksum(bytes));
+        let found = match &mut self.output {
+            Output::Viewed(bytes) => sum(bytes),
+            Output::Cast(from, to, target) if from == to => {
                 fill(target)?;
-                target
+                sum(target)
             }
-            (output, _) => {
+            output => {
                 let bytes = match at_hand {
                     Some(bytes) if bytes.as_ptr().addr().is_multiple_of(alignment) => bytes,
                     _ => {
@@ -163,13 +166,17 @@ impl Piece<'_> {
                         bytes
                     }
                 };
-                if let Output::Cast(from, to, target) = output {
-                    cast(bytes, *from, target, *to);
+                match output {
+                    Output::Cast(from, to, target) if is_checked => Some(cast_and_hash(bytes, *from, target, *to)),
+                    Output::Cast(from, to, target) => {
+                        cast(bytes, *from, target, *to);
+                        None
+                    }
+                    _ => sum(bytes),
                 }
-                bytes
             }
         };
-        if self.expected.is_some_and(|expected| checksum(bytes) != expected) {
+        if found != self.expected {
             bail!(
                 Checksum,
                 "{}: tensor {:?} is damaged: bytes {} to {} of the file do not match their checksum; get the file again",
@@ -181,4 +188,15 @@ impl Piece<'_> {
         }
         Ok(())
     }
+}
+
+/// Takes turns in small steps, so that hashing fills the time in which the cast would wait for memory.
+fn cast_and_hash(bytes: &[u8], from: DType, target: &mut [u8], to: DType) -> u64 {
+    const STEP: usize = 2 << 10;
+    let mut hasher = Hasher::new();
+    for (bytes, target) in bytes.chunks(STEP).zip(target.chunks_mut(STEP / from.size() * to.size())) {
+        cast(bytes, from, target, to);
+        std::hash::Hasher::write(&mut hasher, bytes);
+    }
+    std::hash::Hasher::finish(&hasher)
 }

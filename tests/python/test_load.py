@@ -245,3 +245,15 @@ def test_a_namespace_package_in_a_zip_has_resources(tmp_path, importable):
         file.writestr("shipped/net.bpk", FILE)
     importable(tmp_path / "app.zip")
     assert_state(fw.load(fw.open_resource("shipped", "net.bpk")))
+
+
+@pytest.mark.parametrize("zero_copy", [None, False])
+def test_a_large_cast_is_right_and_checked(path, zero_copy):
+    state = {"large": normal(3_000_001), "count": np.arange(5), "double": normal(77).astype(np.float64)}
+    fw.save(state, path, durable=False)
+    loaded = fw.load(path, dtype="bfloat16", zero_copy=zero_copy)
+    for name, array in state.items():
+        assert_same(loaded[name], array if name == "count" else array.astype(ml_dtypes.bfloat16))
+    path.write_bytes(bpk.flipped(path.read_bytes(), 10_000_000))
+    with pytest.raises(fw.ChecksumError, match='"large"'):
+        fw.load(path, dtype="bfloat16", zero_copy=zero_copy)
