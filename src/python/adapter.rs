@@ -66,8 +66,8 @@ impl PyAdapter {
         Ok(wrap(Custom { adapt_all, layout: layout.map(str::parse).transpose()? }))
     }
 
-    #[getter]
-    fn layout(&self) -> Option<&'static str> {
+    #[getter(layout)]
+    fn layout_name(&self) -> Option<&'static str> {
         self.0.layout().map(Layout::name)
     }
 
@@ -92,12 +92,22 @@ impl Adapter for Custom {
     }
 }
 
-impl FromPyObject<'_, '_> for ChainAdapter {
+impl Adapter for PyAdapter {
+    fn adapt(&self, snapshots: Vec<TensorSnapshot>, context: &mut AdaptContext<'_>) -> Result<Vec<TensorSnapshot>> {
+        self.0.adapt(snapshots, context)
+    }
+
+    fn layout(&self) -> Option<Layout> {
+        self.0.layout()
+    }
+}
+
+impl FromPyObject<'_, '_> for PyAdapter {
     type Error = PyErr;
 
     /// An adapter, a function of one snapshot, or a list of those.
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         let compiled = object.py().import("fatwood._adapters")?.call_method1("to_native", (object,))?;
-        Ok(Self::new(vec![compiled.cast::<PyAdapter>()?.get().0.clone()]))
+        Ok(Self(compiled.cast::<Self>()?.get().0.clone()))
     }
 }

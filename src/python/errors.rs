@@ -40,12 +40,10 @@ fn to_exception(py: Python<'_>, error: Error) -> PyResult<PyErr> {
         },
         Error::Snapshot { tensor, kind, source } => {
             let cause = source.downcast::<PyErr>().ok().map(|cause| *cause);
-            let is_io = kind == SnapshotFailure::Io
-                || cause.as_ref().is_some_and(|cause| cause.is_instance_of::<PyOSError>(py));
-            let (kind, message) = match kind {
-                SnapshotFailure::Panic => ("panic", message),
-                _ if is_io => ("io", message.replacen("data error while", "I/O error while", 1)),
-                _ => ("data", message),
+            let kind = match kind {
+                SnapshotFailure::Io => "io",
+                SnapshotFailure::Data => "data",
+                SnapshotFailure::Panic => "panic",
             };
             let exception = PyErr::from_value(class("SnapshotError")?.call1((message, tensor, kind))?);
             exception.set_cause(py, cause);
@@ -80,7 +78,12 @@ fn errno(py: Python<'_>, error: &io::Error) -> PyResult<Option<i32>> {
 
 /// What a snapshot's closure raised, as its failure. `KeyboardInterrupt` and its like pass through unwrapped.
 pub(super) fn closure_failure(py: Python<'_>, error: PyErr) -> BoxError {
-    if error.is_instance_of::<PyException>(py) { error.into() } else { Error::from(error).into() }
+    if !error.is_instance_of::<PyException>(py) {
+        return Error::from(error).into();
+    }
+    let kind = if error.is_instance_of::<PyOSError>(py) { SnapshotFailure::Io } else { SnapshotFailure::Data };
+    // The materializer fills in the tensor's name.
+    Error::Snapshot { tensor: String::new(), kind, source: error.into() }.into()
 }
 
 pub(super) fn type_error(message: String) -> PyErr {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use super::adapter::PyAdapter;
 use super::contents::PyContents;
 use super::device::destination;
 use super::errors::value_error;
 use super::report::PyApplyResult;
 use super::snapshot::{PySnapshot, wrap_all};
 use super::tensor::PyTensor;
-use crate::adapters::{Adapter, ChainAdapter};
+use crate::adapters::Adapter;
 use crate::store::{self, Commit, Rules, Tree};
 use crate::{DType, Device, LayoutMap, Module, PathFilter, Tensor, Visitor};
 
@@ -67,7 +68,7 @@ impl Module for Described {
 pub(super) fn collect(
     contents: &mut PyContents,
     filter: Option<PathFilter>,
-    adapter: Option<ChainAdapter>,
+    adapter: Option<PyAdapter>,
 ) -> PyResult<Vec<PySnapshot>> {
     let adapter = adapter.as_ref().map(|adapter| adapter as &dyn Adapter);
     Ok(wrap_all(store::collect(contents.take(), filter.as_ref(), adapter, &LayoutMap::default())?.0))
@@ -82,7 +83,7 @@ pub(super) fn apply(
     contents: &mut PyContents,
     commit: &str,
     filter: Option<PathFilter>,
-    adapter: Option<ChainAdapter>,
+    adapter: Option<PyAdapter>,
     layout: Option<LayoutMap>,
     allow_missing: bool,
     refuse_unused: bool,

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
+use super::adapter::PyAdapter;
 use super::buffer_protocol::borrow_bytes;
 use super::contents::PyContents;
 use super::errors::{about, type_error, value_error};
@@ -16,7 +17,6 @@ use super::module::Described;
 use super::report::{PyApplyResult, PyVerification};
 use super::snapshot::{PySnapshot, wrap_all};
 use super::tensor::PyTensor;
-use crate::adapters::ChainAdapter;
 use crate::parallel::lock;
 use crate::{Device, LayoutMap, Result, Store};
 
@@ -63,8 +63,8 @@ fn configure(store: Store, option: &str, value: &Bound<'_, PyAny>) -> PyResult<S
         "bool_store" => store.bool_store(labels::bool_store(value.extract()?)?),
         "filter" => store.filter(value.extract()?),
         "remap" => store.remap(value.extract()?),
-        "from_adapter" => store.with_from_adapter(value.extract::<ChainAdapter>()?),
-        "to_adapter" => store.with_to_adapter(value.extract::<ChainAdapter>()?),
+        "from_adapter" => store.with_from_adapter(value.extract::<PyAdapter>()?),
+        "to_adapter" => store.with_to_adapter(value.extract::<PyAdapter>()?),
         _ => return Err(type_error("a store has no such option".into())),
     })
 }

@@ -10,8 +10,15 @@ use crate::store::TensorSnapshot;
 
 const KIND: [&str; 1] = ["MultiheadAttention"];
 const INPUTS: [&str; 3] = ["query", "key", "value"];
-/// PyTorch's names for the input weights where keys or values have a width of their own.
-const SEPARATE: [&str; 3] = ["q_proj_weight", "k_proj_weight", "v_proj_weight"];
+/// What PyTorch and Burn call the tensors that are not fused. The first three exist where keys or values have a
+/// width of their own.
+const NAMES: [(&str, &str); 5] = [
+    ("q_proj_weight", "query.weight"),
+    ("k_proj_weight", "key.weight"),
+    ("v_proj_weight", "value.weight"),
+    ("out_proj.weight", "output.weight"),
+    ("out_proj.bias", "output.bias"),
+];
 const LEAVES: [&str; 2] = ["weight", "bias"];
 
 type Chooser<'a> = dyn Fn(&TensorSnapshot) -> bool + 'a;
@@ -56,7 +63,7 @@ pub(super) fn split(
 ) -> Result<Vec<TensorSnapshot>> {
     let is_chosen = |snapshot: &TensorSnapshot| is_foreign(snapshot, context) && wanted(snapshot);
     let mut result = Vec::with_capacity(snapshots.len());
-    for mut snapshot in snapshots {
+    for snapshot in snapshots {
         if !is_chosen(&snapshot) {
             result.push(snapshot);
             continue;
@@ -69,12 +76,7 @@ pub(super) fn split(
             );
             continue;
         }
-        for (name, layer) in SEPARATE.iter().zip(INPUTS) {
-            snapshot = renamed(snapshot, name, &format!("{layer}.weight"));
-        }
-        result.push(LEAVES.iter().fold(snapshot, |snapshot, leaf| {
-            renamed(snapshot, &format!("out_proj.{leaf}"), &format!("output.{leaf}"))
-        }));
+        result.push(NAMES.iter().fold(snapshot, |snapshot, (pytorch, burn)| renamed(snapshot, pytorch, burn)));
     }
     Ok(result)
 }
@@ -96,16 +98,9 @@ pub(super) fn join(
         };
         snapshots = join_where(snapshots, &parts, &format!("in_proj_{leaf}"), 0, fusable)?;
     }
-    let rename = |mut snapshot: TensorSnapshot| {
-        if !is_chosen(&snapshot) {
-            return snapshot;
-        }
-        for (name, layer) in SEPARATE.iter().zip(INPUTS) {
-            snapshot = renamed(snapshot, &format!("{layer}.weight"), name);
-        }
-        LEAVES
-            .iter()
-            .fold(snapshot, |snapshot, leaf| renamed(snapshot, &format!("output.{leaf}"), &format!("out_proj.{leaf}")))
+    let rename = |snapshot: TensorSnapshot| match is_chosen(&snapshot) {
+        true => NAMES.iter().fold(snapshot, |snapshot, (pytorch, burn)| renamed(snapshot, burn, pytorch)),
+        false => snapshot,
     };
     Ok(snapshots.into_iter().map(rename).collect())
 }

@@ -1,5 +1,7 @@
 //! What adapters know of the load or save around them.
 
+use std::collections::BTreeMap;
+
 use foldhash::{HashMap, HashSet};
 
 use super::Adapter;
@@ -50,14 +52,24 @@ impl<'a> AdaptContext<'a> {
         }
     }
 
+    /// Between the module's paths and the file's. On a load, the file's indices are those of `snapshots`.
+    pub(super) fn translation<'t>(
+        &self,
+        tree: &'t Tree,
+        snapshots: &[TensorSnapshot],
+        module_is_burn: bool,
+        variants: &BTreeMap<String, String>,
+    ) -> Translation<'t> {
+        let stored = snapshots.iter().filter(|snapshot| self.is_loading() && self.has_foreign_path(snapshot));
+        match module_is_burn {
+            true => Translation::with_pytorch(tree, stored.map(TensorSnapshot::full_path)),
+            false => Translation::with_burn(tree, stored.map(TensorSnapshot::full_path), variants),
+        }
+    }
+
     /// On a load, the path in the module for each of `snapshots`, without regard to enum variants.
     pub(super) fn module_paths(&self, tree: &Tree, snapshots: &[TensorSnapshot]) -> Vec<String> {
-        let foreign =
-            snapshots.iter().filter(|snapshot| self.has_foreign_path(snapshot)).map(TensorSnapshot::full_path);
-        let translation = match self.given {
-            Some(Layout::Burn) => Translation::with_pytorch(tree, foreign),
-            _ => Translation::with_burn(tree, foreign, &Default::default()),
-        };
+        let translation = self.translation(tree, snapshots, self.given == Some(Layout::Burn), &BTreeMap::new());
         let path = |snapshot: &TensorSnapshot| match self.has_foreign_path(snapshot) {
             true => translation.to_module(snapshot.full_path()),
             false => snapshot.full_path().into(),

@@ -8,7 +8,6 @@ use crate::Layout;
 use crate::error::{Result, bail};
 use crate::store::TensorSnapshot;
 use crate::store::lineage::Numbering;
-use crate::store::renumber::Translation;
 
 const NORMS: [&str; 4] = ["BatchNorm", "LayerNorm", "GroupNorm", "InstanceNorm"];
 
@@ -93,17 +92,13 @@ impl Conversion {
         context: &mut AdaptContext<'_>,
     ) -> Result<Vec<TensorSnapshot>> {
         let module_is_burn = context.is_loading() == (self.to == Layout::Burn);
-        let translation = context.tree.map(|tree| {
-            if let Some(path) = self.variants.keys().find(|path| !tree.nodes.iter().any(|node| node.path == **path)) {
-                bail!(Value, "a variant is given for {path:?}, but the module has no such child");
-            }
-            let stored = snapshots.iter().filter(|snapshot| context.is_loading() && context.has_foreign_path(snapshot));
-            Ok(match module_is_burn {
-                true => Translation::with_pytorch(tree, stored.map(TensorSnapshot::full_path)),
-                false => Translation::with_burn(tree, stored.map(TensorSnapshot::full_path), &self.variants),
-            })
-        });
-        let translation = translation.transpose()?;
+        if let Some(tree) = context.tree
+            && let Some(path) = self.variants.keys().find(|path| !tree.nodes.iter().any(|node| node.path == **path))
+        {
+            bail!(Value, "a variant is given for {path:?}, but the module has no such child");
+        }
+        let translation =
+            context.tree.map(|tree| context.translation(tree, &snapshots, module_is_burn, &self.variants));
         if let Some((tree, translation)) = context.tree.zip(translation.as_ref()).filter(|_| context.is_loading()) {
             for snapshot in &mut snapshots {
                 if context.has_foreign_path(snapshot) {
