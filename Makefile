@@ -13,7 +13,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 .PHONY: demo test test-cuda lint format test-interop test-burn bench bench-burn build release
 
 demo: build
-	$(BIN)/python -m fatwood.demo
+	$(BIN)/fatwood demo
 
 test: build $(VENV)/dev.stamp
 	cargo test --locked

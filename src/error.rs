@@ -95,6 +95,10 @@ impl Error {
         Self::Io { path: path.to_owned(), source: source.into(), hint: None }
     }
 
+    pub(crate) fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io { source, .. } if source.kind() == io::ErrorKind::NotFound)
+    }
+
     /// Puts the name of the file or tensor concerned before the message.
     pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
         if let Self::Value(message)

@@ -21,7 +21,7 @@ mod store;
 mod tensor;
 
 pub use error::{BoxError, Error, Result, SnapshotFailure};
-pub use formats::{Layout, LayoutMap};
+pub use formats::{Format, Layout, LayoutMap};
 pub use half::{bf16, f16};
 pub use parallel::{num_threads, set_num_threads};
 pub use state::{Buffer, Parameter};

@@ -8,3 +8,18 @@ pub const MAX_TENSORS: usize = 4_000_000;
 
 /// The dimensions of one tensor.
 pub const MAX_RANK: usize = 32;
+
+/// The bytes of the pickle in a PyTorch file, which holds no tensor's data.
+pub const MAX_PICKLE_BYTES: usize = 128 << 20;
+
+/// The memory for a pickle's objects and the names that they flatten to. A tensor takes about 800 bytes.
+pub const MAX_PICKLE_EXPANSION: usize = 512 << 20;
+
+/// The containers around a value in a pickle.
+pub const MAX_NESTING: usize = 128;
+
+/// What one compressed byte of a zip archive may be declared to inflate to. Deflate cannot reach more.
+pub const MAX_INFLATION: u64 = 1032;
+
+/// The files of one checkpoint. Each is held open, so the system's own limit may come first.
+pub const MAX_SHARDS: usize = 99_999;

@@ -11,6 +11,7 @@ from fatwood._adapters import (
     PyTorchToBurnAdapter,
     SplitAdapter,
 )
+from fatwood._convert import convert
 from fatwood._errors import ApplyError, ChecksumError, CudaError, Error, FormatError, LimitError, SnapshotError
 from fatwood._files import load, open, save, verify
 from fatwood._native import (
@@ -63,18 +64,119 @@ uint16 = DType("uint16")
 uint8 = DType("uint8")
 bool = DType("bool")
 quantized = DType("quantized")
+float8_e4m3fn = DType("float8_e4m3fn")
+float8_e4m3fnuz = DType("float8_e4m3fnuz")
+float8_e5m2 = DType("float8_e5m2")
+float8_e5m2fnuz = DType("float8_e5m2fnuz")
+float8_e8m0fnu = DType("float8_e8m0fnu")
+float4_e2m1fn_x2 = DType("float4_e2m1fn_x2")
+float6_e2m3fn_packed = DType("float6_e2m3fn_packed")
+float6_e3m2fn_packed = DType("float6_e3m2fn_packed")
+complex64 = DType("complex64")
+complex128 = DType("complex128")
 
 __all__ = [
-    "Adapter", "ApplyError", "ApplyResult", "Buffer", "BurnToPyTorchAdapter", "BurnpackStore", "ChainAdapter",
-    "ChecksumError", "CudaError", "DType", "Device", "Error", "FormatError", "HalfPrecisionAdapter",
-    "IdentityAdapter", "JoinAdapter", "KeyRemapper", "LimitError", "Mismatch", "Parameter", "PathFilter",
-    "PyTorchToBurnAdapter", "SnapshotError", "SplitAdapter", "StateDict", "Store", "Tensor", "TensorSnapshot",
-    "Verification", "arange", "bfloat16", "bool", "cuda", "float16", "float32", "float64", "from_dlpack",
-    "from_numpy", "full", "full_like", "get_num_threads", "int8", "int16", "int32", "int64", "load", "manual_seed",
-    "nn", "ones", "ones_like", "open", "open_resource", "quantized", "rand", "randn", "save", "set_num_threads",
-    "tensor", "uint8", "uint16", "uint32", "uint64", "verify", "zeros", "zeros_like",
+    "Adapter",
+    "ApplyError",
+    "ApplyResult",
+    "Buffer",
+    "BurnToPyTorchAdapter",
+    "BurnpackStore",
+    "ChainAdapter",
+    "ChecksumError",
+    "CudaError",
+    "DType",
+    "Device",
+    "Error",
+    "FormatError",
+    "HalfPrecisionAdapter",
+    "IdentityAdapter",
+    "JoinAdapter",
+    "KeyRemapper",
+    "LimitError",
+    "Mismatch",
+    "Parameter",
+    "PathFilter",
+    "PyTorchToBurnAdapter",
+    "SnapshotError",
+    "SplitAdapter",
+    "StateDict",
+    "Store",
+    "Tensor",
+    "TensorSnapshot",
+    "Verification",
+    "arange",
+    "bfloat16",
+    "bool",
+    "complex64",
+    "complex128",
+    "convert",
+    "cuda",
+    "float4_e2m1fn_x2",
+    "float6_e2m3fn_packed",
+    "float6_e3m2fn_packed",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+    "float16",
+    "float32",
+    "float64",
+    "from_dlpack",
+    "from_numpy",
+    "full",
+    "full_like",
+    "get_num_threads",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "load",
+    "manual_seed",
+    "nn",
+    "ones",
+    "ones_like",
+    "open",
+    "open_resource",
+    "quantized",
+    "rand",
+    "randn",
+    "save",
+    "save_async",
+    "set_num_threads",
+    "tensor",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "verify",
+    "zeros",
+    "zeros_like",
 ]  # fmt: skip
 __all__ += _ops.__all__
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fatwood import distributed as distributed
+    from fatwood import torch as torch
+    from fatwood._background import save_async
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports what takes threads or torch when it is first used."""
+        if name not in ("save_async", "torch", "distributed"):
+            raise AttributeError(f"module 'fatwood' has no attribute {name!r}")
+        from importlib import import_module
+
+        return (
+            import_module("fatwood._background").save_async
+            if name == "save_async"
+            else import_module(f"fatwood.{name}")
+        )
+
+
+del TYPE_CHECKING
 
 if _native.DEBUG_BUILD:
     import warnings

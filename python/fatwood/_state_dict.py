@@ -46,6 +46,11 @@ class StateDict(dict[str, Tensor]):
         """A shallow copy, with the same labels."""
         return type(self)(self, metadata=self.metadata, scalars=self.scalars, layout=self.layout)
 
+    def _repr_html_(self) -> str:
+        from fatwood import _html
+
+        return _html.of_tensors("StateDict", self, self.metadata | self.scalars)
+
     def update(self, other: Any = (), /, **tensors: Tensor) -> None:
         """Adds tensors, which take this dict's layout. Those of a `StateDict` must have it already."""
         if isinstance(other, StateDict) and other and other.layout != self.layout:

@@ -8,7 +8,7 @@ import stat
 from _collections_abc import Mapping  # Loaded already, where `collections.abc` would add a quarter to our import.
 
 from fatwood import _native
-from fatwood._errors import InvalidKeyError, InvalidTypeError
+from fatwood._errors import InvalidKeyError, InvalidTypeError, InvalidValueError
 from fatwood._native import TensorSnapshot
 from fatwood._state_dict import StateDict
 
@@ -22,7 +22,11 @@ if TYPE_CHECKING:
     from fatwood.nn import Module
 
 
-_SAVE_OPTIONS = {"metadata", "default_metadata", "scalars", "overwrite", "durable", "to_adapter", "bool_store"}
+_SAVE_OPTIONS = {
+    "metadata", "default_metadata", "scalars", "overwrite", "durable", "to_adapter", "bool_store", "format",
+    "max_shard_size",
+}  # fmt: skip
+_SCHEMES = {"hf", "s3", "gs", "az", "http", "https"}
 
 
 class Store(Mapping[str, TensorSnapshot]):
@@ -73,6 +77,26 @@ class Store(Mapping[str, TensorSnapshot]):
         """The layout that the file records or its format implies; None for a safetensors file that Burn wrote."""
         return self._native.layout()
 
+    @property
+    def format(self) -> str:
+        """What the content is: "burnpack", "safetensors", "pytorch", "npz" or "npy"."""
+        return self._native.format()
+
+    @property
+    def files(self) -> list[str]:
+        """The files that hold the tensors: one, or the shards."""
+        return self._native.files()
+
+    @property
+    def ignored(self) -> dict[str, str]:
+        """The type of each object in a PyTorch or `.npz` file that holds no tensor, and is no plain value."""
+        return dict(self._native.ignored())
+
+    def _repr_html_(self) -> str:
+        from fatwood import _html
+
+        return _html.of_store(self._native)
+
     def get_snapshot(self, name: str) -> TensorSnapshot | None:
         """The snapshot of the tensor called `name`, if there is one."""
         return self._native.get_snapshot(name)
@@ -99,8 +123,8 @@ class BurnpackStore(Store):
 
     @classmethod
     def from_file(cls, path: Path, **options: Unpack[StoreOptions]) -> Self:
-        """A store for the file at `path`, which need not exist yet."""
-        return cls(_native.Store.from_file(os.fsdecode(path)).configured(options))
+        """A store for the file at a path or a URL, which need not exist yet."""
+        return cls(at(path, options, lazily=True))
 
     @classmethod
     def from_bytes(cls, data: BytesLike | None = None, **options: Unpack[StoreOptions]) -> Self:
@@ -117,22 +141,53 @@ class BurnpackStore(Store):
         return self._native.get_bytes()
 
 
-def for_reading(store: _native.Store, options: Mapping[str, object]) -> _native.Store:
-    """`store` with `options`, of which none may be one that only a save would use."""
+def is_url(path: object) -> bool:
+    scheme, separator, _ = path.partition("://") if isinstance(path, str) else ("", "", "")
+    return bool(separator) and scheme.lower() in _SCHEMES
+
+
+def at(path: Path, options: Mapping[str, object], *, lazily: bool = False) -> _native.Store:
+    """A store for a path or a URL. Unless it is used `lazily`, all of it may be fetched into a cache."""
+    options, name = dict(options), os.fsdecode(path)
+    storage_options = options.pop("storage_options", None)
+    if not is_url(path):
+        return _native.Store.from_file(name).configured(options)
+
+    from fatwood import _remote
+
+    is_partial = options.get("filter") is not None or options.get("key") is not None
+    return _remote.store(name, storage_options, lazily=lazily or is_partial).configured(options)
+
+
+def for_saving(path: Path, options: Mapping[str, object]) -> _native.Store:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise InvalidTypeError(f"a save takes the state and then a path, but the path is {type(path).__name__}")
+    if is_url(path) and not str(path).lower().startswith(("s3:", "gs:", "az:")):
+        raise InvalidValueError(
+            f"{str(path).partition(':')[0]}:// can only be read; save to a path, s3://, gs:// or az://"
+        )
+    return at(path, options, lazily=True)
+
+
+def _refuse_save_options(options: Mapping[str, object]) -> None:
     for option in _SAVE_OPTIONS.intersection(options):
         raise InvalidTypeError(f"{option}= is an option for saving, not for loading")
-    return store.configured(options)
 
 
-def for_source(source: Source, options: Mapping[str, object]) -> _native.Store:
+def for_reading(store: _native.Store, options: Mapping[str, object]) -> _native.Store:
+    """`store` with `options`, of which none may be one that only a save would use."""
+    _refuse_save_options(options)
+    return store.configured({option: value for option, value in options.items() if option != "storage_options"})
+
+
+def for_source(source: Source, options: Mapping[str, object], *, lazily: bool = False) -> _native.Store:
     """A store that reads `source`. A `Store` keeps the options that are None here."""
     if isinstance(source, Store):
-        store = source._native
-    elif isinstance(source, str | os.PathLike):
-        store = _native.Store.from_file(os.fsdecode(source))
-    else:
-        store = _in_place(source) or _native.Store.from_bytes(_bytes_of(source))
-    return for_reading(store, options)
+        return for_reading(source._native, options)
+    if isinstance(source, str | os.PathLike):
+        _refuse_save_options(options)
+        return at(source, options, lazily=lazily)
+    return for_reading(_in_place(source) or _native.Store.from_bytes(_bytes_of(source)), options)
 
 
 def _in_place(source: object) -> _native.Store | None:
@@ -152,7 +207,7 @@ def _bytes_of(source: object) -> memoryview:
         return memoryview(source)  # type: ignore[arg-type]
     except TypeError:
         if not hasattr(source, "read"):
-            kinds = "a path, a bytes-like object, a binary file object or a Store"
+            kinds = "a path, a URL, a bytes-like object, a binary file object or a Store"
             raise InvalidTypeError(f"a source is {kinds}, not {type(source).__name__}") from None
     if hasattr(source, "encoding"):
         raise InvalidTypeError('the file is open in text mode; open it with "rb"')
@@ -169,6 +224,8 @@ def contents(state: State) -> _native.Contents:
         return _native.Contents.of_mapping(state, {}, {}, None)
     if hasattr(state, "_describe"):
         return _native.Contents.of_module(state)
+    if hasattr(state, "state_dict") and hasattr(state, "named_modules"):
+        raise InvalidTypeError(f"{type(state).__name__} is a torch module; fatwood.torch.save_model saves those")
     if hasattr(state, "__iter__") and not hasattr(state, "shape") and not isinstance(state, str | bytes):
         snapshots = list(state)
         if all(isinstance(snapshot, TensorSnapshot) for snapshot in snapshots):
@@ -178,7 +235,12 @@ def contents(state: State) -> _native.Contents:
 
 
 def write(store: _native.Store, state: State) -> None:
-    for message in store.write(contents(state)):
+    warn(store.write(contents(state)), stacklevel=3)
+
+
+def warn(messages: list[str], stacklevel: int) -> None:
+    """Passes on what a save has to say. The level counts from the caller."""
+    for message in messages:
         import warnings
 
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=stacklevel + 1)

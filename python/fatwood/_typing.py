@@ -34,6 +34,9 @@ Sizes: TypeAlias = int | Sequence[int]
 
 LayoutName: TypeAlias = Literal["pytorch", "burn"]
 Layout: TypeAlias = LayoutName | Mapping[str, LayoutName]
+Format: TypeAlias = Literal["burnpack", "safetensors"]
+Progress: TypeAlias = Callable[[int, int], object]
+"""It hears of the bytes done and the bytes in all."""
 BoolStore: TypeAlias = Literal["native", "u8", "u32"]
 
 Criterion: TypeAlias = PathFilter | str | Callable[[str, str], bool]
@@ -54,6 +57,9 @@ class ReadOptions(TypedDict, total=False):
     remap: Remap | None
     from_adapter: AdapterLike | None
     auto_extension: bool | None
+    key: str | None
+    progress: Progress | None
+    storage_options: Mapping[str, Any] | None
 
 
 class ApplyOptions(ReadOptions, total=False):
@@ -72,6 +78,18 @@ class SaveOptions(TypedDict, total=False):
     to_adapter: AdapterLike | None
     bool_store: BoolStore | None
     auto_extension: bool | None
+    format: Format | None
+    max_shard_size: int | str | None
+    progress: Progress | None
+    storage_options: Mapping[str, Any] | None
+
+
+class Change(TypedDict):
+    """What `convert` did to some stored tensors. The name is None if it left them out."""
+
+    sources: list[str]
+    name: str | None
+    steps: list[str]
 
 
 class StoreOptions(ApplyOptions, SaveOptions, total=False):

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::LayoutMap;
+use foldhash::HashMap;
+
+use super::{Coding, Format, LayoutMap};
 use crate::error::{Result, bail};
-use crate::io::Checksums;
+use crate::io::{Check, Source};
+use crate::limits::MAX_TENSORS;
 use crate::tensor::quant::Packing;
-use crate::tensor::{Encoding, ParamId, Scalar, byte_len};
+use crate::tensor::{DType, Encoding, Geometry, ParamId, Scalar, byte_len};
 
 /// What a file says beside its tensors.
 #[derive(Clone, Debug, Default)]
@@ -19,34 +22,97 @@ pub(crate) struct Labels {
 }
 
 /// One tensor of a file. Names and shapes lie in shared tables, so parsing one allocates nothing.
+#[derive(Clone)]
 pub(crate) struct Entry {
     pub(super) name: Range<u32>,
     pub(super) shape: Range<u32>,
     pub encoding: Encoding,
-    /// Where its bytes are in the file.
+    /// The file that holds its bytes, and where they are in it. One with a `form` has none of its own.
+    pub part: u32,
     pub bytes: Range<u64>,
     pub id: Option<ParamId>,
     /// The entry that stands for all those tied with this one; itself if there are none.
     pub leader: u32,
     pub(super) first_sum: u32,
+    /// The CRC-32 of its bytes, in a zip archive.
+    pub crc: Option<u32>,
+    pub form: Option<Box<Form>>,
 }
 
-#[derive(Default)]
+/// How a tensor that is not one plain run of bytes is made of the index's bases, which are.
+#[derive(Clone)]
+pub(crate) enum Form {
+    /// Some elements of a base, or all of one in its own shape.
+    View(u32, Option<Geometry>),
+    Decoded(u32, Arc<Coding>),
+    /// Parts that follow one another along a dimension.
+    Joined(usize, Vec<Form>),
+}
+
+/// One of the files of a checkpoint.
+pub(crate) struct Part {
+    pub source: Arc<Source>,
+    /// The bytes under each of our checksums, if it has them.
+    pub(super) chunk: Option<usize>,
+    /// The checksum of its index, and so of all that it holds.
+    pub seal: Option<u64>,
+}
+
 pub(crate) struct Index {
+    pub format: Format,
+    pub parts: Vec<Part>,
     pub(super) names: String,
     pub(super) extents: Vec<usize>,
     /// Sorted by name.
     pub(super) entries: Vec<Entry>,
-    /// Positions in `entries`, in the order of the data.
+    /// The runs of bytes that forms refer to. Their positions follow those of the entries.
+    pub(super) bases: Vec<Entry>,
+    /// Positions in `entries`, in the order in which they were saved.
     pub(super) order: Vec<u32>,
-    /// The size of a chunk, and the checksums of all chunks.
-    pub(super) sums: Option<(usize, Vec<u64>)>,
+    /// The checksums of all chunks.
+    pub(super) sums: Vec<u64>,
     pub labels: Labels,
+    /// The name and type of each object that the file holds, and that is neither a tensor nor a label.
+    pub ignored: Vec<(String, String)>,
 }
 
 impl Index {
+    /// An empty index of one file.
+    pub(super) fn new(format: Format, source: &Arc<Source>) -> Self {
+        Self { parts: vec![Part { source: source.clone(), chunk: None, seal: None }], ..Self::without_parts(format) }
+    }
+
+    pub(super) fn without_parts(format: Format) -> Self {
+        Self {
+            format,
+            parts: Vec::new(),
+            names: String::new(),
+            extents: Vec::new(),
+            entries: Vec::new(),
+            bases: Vec::new(),
+            order: Vec::new(),
+            sums: Vec::new(),
+            labels: Labels::default(),
+            ignored: Vec::new(),
+        }
+    }
+
     pub fn entry(&self, position: u32) -> &Entry {
-        &self.entries[position as usize]
+        self.entries.get(position as usize).unwrap_or_else(|| &self.bases[position as usize - self.entries.len()])
+    }
+
+    /// The position of the base that a form calls `number`.
+    pub fn base(&self, number: u32) -> u32 {
+        self.entries.len() as u32 + number
+    }
+
+    /// The position of what stands for all that are tied with the entry or base at `position`.
+    pub fn leader(&self, position: u32) -> u32 {
+        self.entries.get(position as usize).map_or(position, |entry| entry.leader)
+    }
+
+    pub fn source(&self, entry: &Entry) -> &Source {
+        &self.parts[entry.part as usize].source
     }
 
     pub fn name(&self, entry: &Entry) -> &str {
@@ -57,27 +123,84 @@ impl Index {
         &self.extents[entry.shape.start as usize..entry.shape.end as usize]
     }
 
-    pub fn has_ties(&self) -> bool {
-        (0..).zip(&self.entries).any(|(position, entry)| entry.leader != position)
+    pub fn may_have_ties(&self) -> bool {
+        let views = self.entries.iter().filter(|entry| entry.form.is_some()).count();
+        views > self.bases.len() || (0..).zip(&self.entries).any(|(position, entry)| entry.leader != position)
     }
 
-    pub fn has_checksums(&self) -> bool {
-        self.sums.is_some()
+    /// Our checksums of the chunks of `entry`, if its file has them.
+    pub fn chunks(&self, entry: &Entry) -> Option<Check<'_>> {
+        let chunk = self.parts[entry.part as usize].chunk?;
+        Some(Check::Chunks(chunk, &self.sums[entry.first_sum as usize..][..entry.len().div_ceil(chunk)]))
     }
 
-    pub fn checksums(&self, entry: &Entry) -> Option<Checksums<'_>> {
-        let (chunk, sums) = self.sums.as_ref()?;
-        let first = self.entry(entry.leader).first_sum as usize;
-        Some(Checksums { chunk: *chunk, sums: &sums[first..][..entry.len().div_ceil(*chunk)] })
-    }
-
-    /// The entries' positions in the order of their data, which is the order of the saved module.
+    /// The entries' positions in the order in which they were saved.
     pub fn order(&self) -> &[u32] {
         &self.order
     }
 
     pub fn find(&self, name: &str) -> Option<u32> {
         self.entries.binary_search_by(|entry| self.name(entry).cmp(name)).ok().map(|position| position as u32)
+    }
+
+    /// An entry without bytes, whose name and shape the index takes.
+    pub(super) fn new_entry(&mut self, name: &str, shape: &[usize], encoding: Encoding) -> Entry {
+        let (first_extent, first_letter) = (self.extents.len() as u32, self.names.len() as u32);
+        self.extents.extend(shape);
+        self.names.push_str(name);
+        Entry::bare(first_letter..self.names.len() as u32, first_extent..self.extents.len() as u32, encoding)
+    }
+
+    /// Adds `bytes` as a base of one dimension, which errors call `name`, and returns its number.
+    pub(super) fn add_base(&mut self, name: &str, dtype: DType, bytes: Range<u64>, crc: Option<u32>) -> u32 {
+        let count = (bytes.end - bytes.start) as usize / dtype.size();
+        let base = Entry { bytes, crc, ..self.new_entry(name, &[count], Encoding::plain(dtype)) };
+        self.bases.push(base);
+        self.bases.len() as u32 - 1
+    }
+
+    /// Takes the order in which the entries were made as theirs. They are sorted by name.
+    pub(super) fn keep_order(&mut self) {
+        let mut order: Vec<_> = (0..self.entries.len() as u32).collect();
+        order.sort_unstable_by_key(|&position| (self.entry(position).name.start, self.entry(position).name.end));
+        self.order = order;
+    }
+
+    /// Hands out our checksums, which come in the order of the names and leave out all but the leader of a tie.
+    pub(super) fn set_checksums(&mut self, chunk: usize, sums: Vec<u64>, seal: u64) -> Result<()> {
+        if !(256..=64 << 20).contains(&chunk) || !chunk.is_power_of_two() {
+            bail!(Format, "fatwood's record lacks a usable chunk size");
+        }
+        let mut chunks = 0usize;
+        for (_, entry) in (0..).zip(&mut self.entries).filter(|(position, entry)| entry.leader == *position) {
+            entry.first_sum = chunks as u32;
+            chunks = chunks.saturating_add(entry.len().div_ceil(chunk));
+        }
+        if sums.len() != chunks {
+            bail!(Format, "the tensors have {chunks} chunks, but there are {} checksums", sums.len());
+        }
+        for position in 0..self.entries.len() {
+            self.entries[position].first_sum = self.entry(self.entries[position].leader).first_sum;
+        }
+        (self.parts[0].chunk, self.parts[0].seal, self.sums) = (Some(chunk), Some(seal), sums);
+        Ok(())
+    }
+
+    /// Takes `entries` in their order, each tied to the one whose name lies in the range beside it.
+    pub(super) fn set_entries(&mut self, entries: Vec<(Entry, Range<u32>)>) -> Result<()> {
+        if entries.len() > MAX_TENSORS {
+            bail!(Limit, "there are more tensors than the limit of {MAX_TENSORS}");
+        }
+        let names: Vec<_> = entries.iter().map(|(entry, leader)| (entry.name.clone(), leader.clone())).collect();
+        self.entries = entries.into_iter().map(|(entry, _)| entry).collect();
+        self.sort_by_name()?;
+        let positions: HashMap<_, _> = self.entries.iter().map(|entry| entry.name.clone()).zip(0..).collect();
+        self.order = names.iter().map(|(name, _)| positions[name]).collect();
+        for (name, leader) in &names {
+            let position = positions[name];
+            self.entries[position as usize].leader = positions.get(leader).copied().unwrap_or(position);
+        }
+        Ok(())
     }
 
     /// Sorts the entries by name, if the file did not, and refuses a name that occurs twice.
@@ -165,11 +288,33 @@ impl Entry {
         }
         let first = index.names.len() as u32;
         index.names.push_str(name);
-        let name = first..index.names.len() as u32;
-        Ok(Self { name, shape, encoding, bytes: start..end, id: None, leader: 0, first_sum: 0 })
+        Ok(Self { bytes: start..end, ..Self::bare(first..index.names.len() as u32, shape, encoding) })
+    }
+
+    fn bare(name: Range<u32>, shape: Range<u32>, encoding: Encoding) -> Self {
+        Self { name, shape, encoding, part: 0, bytes: 0..0, id: None, leader: 0, first_sum: 0, crc: None, form: None }
     }
 
     pub fn len(&self) -> usize {
         (self.bytes.end - self.bytes.start) as usize
+    }
+}
+
+impl Form {
+    /// Calls `visit` with the number of each base that it is made of, and how that is decoded.
+    pub fn each_base(&self, visit: &mut impl FnMut(u32, Option<&Arc<Coding>>)) {
+        match self {
+            Self::View(base, _) => visit(*base, None),
+            Self::Decoded(base, coding) => visit(*base, Some(coding)),
+            Self::Joined(_, parts) => parts.iter().for_each(|part| part.each_base(visit)),
+        }
+    }
+
+    /// Follows its bases, which have moved up by `distance`.
+    pub(super) fn shift(&mut self, distance: u32) {
+        match self {
+            Self::View(base, _) | Self::Decoded(base, _) => *base += distance,
+            Self::Joined(_, parts) => parts.iter_mut().for_each(|part| part.shift(distance)),
+        }
     }
 }

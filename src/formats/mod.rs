@@ -1,39 +1,55 @@
 //! File formats. Each turns bytes into an [`Index`], and knows nothing of modules or filters.
 
-pub(crate) mod burnpack;
+mod burnpack;
+mod coding;
+mod format;
 mod index;
 mod layout;
+mod numpy;
+mod plan;
+mod pytorch;
 mod safetensors;
+pub(crate) mod shards;
 mod sniff;
 
+pub use format::Format;
 pub use layout::{Layout, LayoutMap};
 
-pub(crate) use index::{Entry, Index, Labels};
+pub(crate) use coding::Coding;
+pub(crate) use index::{Entry, Form, Index, Labels};
+pub(crate) use plan::{Plan, Planned};
 
-use std::path::Path;
+use std::sync::Arc;
 
-use crate::error::{Result, bail};
-use crate::io::Source;
+use crate::error::{Error, Result};
+use crate::io::{Folder, Source, Zip};
 
-/// Reads the index of `source`, whose format is told from its content.
-pub(crate) fn read_index(source: &Source, verify: bool) -> Result<Index> {
+/// Reads the index of `source`, whose format is told from its content. Any shards are in `folder`.
+///
+/// With `verify`, an index that has a checksum is checked against it first.
+pub(crate) fn read_index(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bool) -> Result<Index> {
     let mut head = [0; sniff::HEAD];
     let head = &mut head[..source.len().min(sniff::HEAD as u64) as usize];
     source.read_at(head, 0)?;
     let index = match safetensors::index_len(head) {
         _ if burnpack::recognizes(head) => burnpack::read_index(source, head, verify),
-        Some(len) => safetensors::read_index(source, len),
-        None => Err(crate::Error::Format(sniff::describe(head))),
+        Some(len) => safetensors::read_index(source, len, verify),
+        None if matches!(head, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]) => read_zip(source, verify),
+        None if pytorch::is_legacy(head) => pytorch::read_legacy(source),
+        None if numpy::recognizes(head) => numpy::read_npy(source),
+        None if shards::recognizes(head) => shards::read_index(source, folder, verify),
+        None => Err(Error::Format(sniff::describe(head))),
     };
     index.map_err(|error| error.about(source.name()))
 }
 
-/// Refuses a path whose extension promises a format that we do not write.
-pub(crate) fn check_extension(path: &Path) -> Result<()> {
-    const FOREIGN: [&str; 10] = ["safetensors", "pt", "pth", "ckpt", "npz", "npy", "gguf", "onnx", "h5", "mpk"];
-    let extension = path.extension().unwrap_or_default();
-    if FOREIGN.iter().any(|foreign| extension.eq_ignore_ascii_case(foreign)) {
-        bail!(Value, "{}: the .{} format cannot be written; save to a .bpk file", path.display(), extension.display());
+fn read_zip(source: &Arc<Source>, verify: bool) -> Result<Index> {
+    let zip = Zip::open(source)?;
+    match pytorch::folder_in(&zip) {
+        Some(folder) => pytorch::read_zip(source, &zip, folder, verify),
+        None if numpy::recognizes_zip(&zip) => numpy::read_npz(source, &zip),
+        None => Err(Error::Format(
+            "this zip archive is neither a PyTorch checkpoint nor a .npz file; unpack it first".into(),
+        )),
     }
-    Ok(())
 }

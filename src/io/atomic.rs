@@ -3,12 +3,14 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use tempfile::{Builder, TempPath};
 
 use super::file;
 use super::write::{BLOCK, Sink};
 use crate::error::{Error, Result, bail};
+use crate::parallel;
 
 /// Below this, a durable save goes through the page cache too.
 const MIN_DIRECT: u64 = 8 << 20;
@@ -46,7 +48,7 @@ impl AtomicFile {
             }
             _ => {}
         }
-        let (file, name) = create_temporary(folder(&target)).map_err(failed)?;
+        let (file, name) = create_temporary(folder_of(&target)).map_err(failed)?;
         let direct = (durable && len >= MIN_DIRECT).then(|| file::reopen_direct(&file)).flatten();
         if let Some(old) = old {
             file.set_permissions(old.permissions()).map_err(failed)?;
@@ -55,25 +57,40 @@ impl AtomicFile {
         Ok(Self { path: path.into(), target, file, direct, name, overwrite, durable })
     }
 
-    pub fn commit(self) -> Result<()> {
+    /// Ends the writing, and waits for the disk if the file is to be durable.
+    pub fn finish(&mut self) -> Result<()> {
+        self.direct = None;
+        if self.durable { self.file.sync_all().map_err(|error| Error::io(&self.path, error)) } else { Ok(()) }
+    }
+
+    pub fn commit(mut self) -> Result<()> {
+        self.finish()?;
+        parallel::check_interrupt()?;
+        let (path, target, durable) = (self.path.clone(), self.target.clone(), self.durable);
+        self.rename(&target)?;
+        if durable { sync_folder(folder_of(&target)).map_err(|error| Error::io(&path, error)) } else { Ok(()) }
+    }
+
+    /// Gives a finished file the name `target`, in its folder.
+    pub fn rename(self, target: &Path) -> Result<()> {
         let failed = |error| Error::io(&self.path, error);
-        if self.durable {
-            self.file.sync_all().map_err(failed)?;
-        }
-        crate::parallel::check_interrupt()?;
         let name = match self.name {
             Some(name) => name,
-            None => give_name(&self.file, folder(&self.target)).map_err(failed)?,
+            // Where nothing is replaced, the file need never have another name, which a kill would leave behind.
+            None => match link(&self.file, target) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists && self.overwrite => temporary_names()
+                    .make_in(folder_of(target), |name| link(&self.file, name))
+                    .map_err(failed)?
+                    .into_temp_path(),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Err(exists(&self.path)),
+                outcome => return outcome.map_err(failed),
+            },
         };
-        let renamed = if self.overwrite { name.persist(&self.target) } else { name.persist_noclobber(&self.target) };
+        let renamed = if self.overwrite { name.persist(target) } else { name.persist_noclobber(target) };
         renamed.map_err(|refusal| match refusal.error.kind() {
             io::ErrorKind::AlreadyExists => exists(&self.path),
             _ => failed(refusal.error),
-        })?;
-        if self.durable {
-            sync_folder(folder(&self.target)).map_err(failed)?;
-        }
-        Ok(())
+        })
     }
 }
 
@@ -99,22 +116,22 @@ impl Sink for AtomicFile {
     }
 
     fn writers(&self) -> usize {
-        if self.direct.is_some() { DIRECT_WRITERS } else { crate::parallel::num_threads().min(DIRECT_WRITERS) }
+        if self.direct.is_some() { DIRECT_WRITERS } else { parallel::num_threads().min(DIRECT_WRITERS) }
     }
 }
 
-fn exists(path: &Path) -> Error {
+pub(crate) fn exists(path: &Path) -> Error {
     let source = file::system_error(io::ErrorKind::AlreadyExists);
     Error::Io { path: path.into(), source, hint: Some("pass overwrite=True to replace it") }
 }
 
-fn folder(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// Where `path` leads, whether or not anything is there yet.
 fn follow_links(path: &Path) -> PathBuf {
-    let next = |path: &PathBuf| fs::read_link(path).ok().map(|link| folder(path).join(link));
+    let next = |path: &PathBuf| fs::read_link(path).ok().map(|link| folder_of(path).join(link));
     std::iter::successors(Some(path.to_owned()), next).take(MAX_LINKS).last().unwrap_or_default()
 }
 
@@ -141,22 +158,50 @@ fn create_temporary(folder: &Path) -> io::Result<(File, Option<TempPath>)> {
 }
 
 #[cfg(target_os = "linux")]
-fn give_name(file: &File, folder: &Path) -> io::Result<TempPath> {
+fn link(file: &File, name: &Path) -> io::Result<()> {
     use rustix::fs::{AtFlags, CWD, linkat};
-    let link = |name: &Path| Ok(linkat(CWD, file::descriptor_path(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?);
-    Ok(temporary_names().make_in(folder, link)?.into_temp_path())
+    Ok(linkat(CWD, file::descriptor_path(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn give_name(_: &File, _: &Path) -> io::Result<TempPath> {
+fn link(_: &File, _: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
 /// Makes the rename durable. A folder that cannot be opened or synced is left to its file system.
-fn sync_folder(folder: &Path) -> io::Result<()> {
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
     match File::open(folder).and_then(|folder| folder.sync_all()) {
         Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => Ok(()),
         outcome => outcome,
+    }
+}
+
+/// Keeps our other writers out of `folder` until the result is dropped. It is `None` where folders have no locks.
+pub(crate) fn lock_folder(folder: &Path) -> Result<Option<FolderLock>> {
+    const PATIENCE: Duration = Duration::from_secs(60);
+    let (Ok(handle), start) = (File::open(folder), Instant::now()) else { return Ok(None) };
+    loop {
+        match handle.try_lock() {
+            Ok(()) => return Ok(Some(FolderLock(handle))),
+            Err(fs::TryLockError::Error(_)) => return Ok(None),
+            Err(fs::TryLockError::WouldBlock) if start.elapsed() > PATIENCE => {
+                let hint = Some("another program keeps this folder locked");
+                return Err(Error::Io { path: folder.into(), source: io::ErrorKind::TimedOut.into(), hint });
+            }
+            Err(fs::TryLockError::WouldBlock) => {
+                parallel::check_interrupt()?;
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        }
+    }
+}
+
+pub(crate) struct FolderLock(File);
+
+impl Drop for FolderLock {
+    /// Closing would not do, since a child that was forked meanwhile shares the lock.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
     }
 }

@@ -104,3 +104,11 @@ pub(super) fn system_error(kind: io::ErrorKind) -> io::Error {
     }
     kind.into()
 }
+
+/// What tells a file from the others of its file system, where that is known.
+pub(super) fn number(metadata: &std::fs::Metadata) -> u64 {
+    #[cfg(unix)]
+    return std::os::unix::fs::MetadataExt::ino(metadata);
+    #[cfg(not(unix))]
+    return metadata.len();
+}

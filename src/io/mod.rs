@@ -2,15 +2,24 @@
 
 mod atomic;
 mod file;
+mod folder;
+mod inflate;
+mod pieces;
 mod read;
 mod source;
 mod write;
-mod zip_member;
+mod zip;
 
-pub(crate) use atomic::AtomicFile;
-pub(crate) use read::{Checksums, Output, ReadJob, read, read_part};
+pub(crate) use atomic::{AtomicFile, exists, folder_of, lock_folder, sync_folder};
+pub(crate) use folder::{Bucket, Folder, LocalFolder, RemoteFolder};
+pub(crate) use inflate::Deflated;
+pub(crate) use pieces::{Check, Extent, Output};
+pub(crate) use read::{Scratch, read, read_part};
+#[cfg(feature = "python")]
+pub(crate) use source::Remote;
 pub(crate) use source::Source;
-pub(crate) use write::{MemorySink, Sink, WriteJob, write};
+pub(crate) use write::{MemorySink, Sink, Spool, WriteJob, write};
+pub(crate) use zip::{Member, Zip};
 
 /// The bytes under one checksum in the files that we write. A chunk stays in a core's cache
 /// between being copied and being hashed.
@@ -22,4 +31,13 @@ type Hasher = twox_hash::XxHash3_64;
 /// XXH3, 64 bits, with seed 0.
 pub(crate) fn checksum(bytes: &[u8]) -> u64 {
     twox_hash::XxHash3_64::oneshot(bytes)
+}
+
+/// What some bytes whose CRC-32 is `crc` add to that of a whole in which `following` bytes come after them.
+///
+/// The CRC-32 of the whole is the exclusive or of these shares, in any order.
+pub(crate) fn crc_share(crc: u32, following: u64) -> u32 {
+    let mut share = crc32fast::Hasher::new_with_initial(crc);
+    share.combine(&crc32fast::Hasher::new_with_initial_len(0, following));
+    share.finalize()
 }

@@ -1,4 +1,4 @@
-//! Where a file's bytes come from: an open file, or memory.
+//! Where a file's bytes come from: an open file, memory, or a server.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -26,7 +26,21 @@ pub(crate) struct Source {
 enum Backing {
     File(OpenFile),
     Memory(Storage),
+    #[cfg_attr(not(feature = "python"), allow(dead_code))]
+    Remote(Box<dyn Remote>),
 }
+
+/// An object on a server, of which each read is a request.
+pub(crate) trait Remote: Send + Sync {
+    /// Fills `bytes` from `offset`, or fails if the object is no longer the one that was opened.
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> Result<()>;
+
+    /// What the server tells this object from its successors by.
+    fn version(&self) -> &str;
+}
+
+/// Requests wait for the network, so more of them run than there may be cores.
+pub(super) const REQUESTS: usize = 16;
 
 struct OpenFile {
     file: File,
@@ -59,12 +73,7 @@ impl Source {
         let mut file = File::open(path).map_err(failed)?;
         let metadata = file.metadata().map_err(failed)?;
         if metadata.is_dir() {
-            let source = file::system_error(io::ErrorKind::IsADirectory);
-            return Err(Error::Io {
-                path: path.into(),
-                source,
-                hint: Some("it is a folder, so name a file inside it"),
-            });
+            return Err(failed(file::system_error(io::ErrorKind::IsADirectory)));
         }
         if metadata.is_file() {
             return Self::in_file(path.into(), file, 0..metadata.len());
@@ -90,8 +99,55 @@ impl Source {
         Self { name, len: bytes.len() as u64, backing: Backing::Memory(bytes.read_only()) }
     }
 
+    #[cfg(feature = "python")]
+    pub fn on_server(name: PathBuf, len: u64, remote: impl Remote + 'static) -> Self {
+        Self { name, len, backing: Backing::Remote(Box::new(remote)) }
+    }
+
+    /// A `range` of a local source, under another name.
+    pub(super) fn part(&self, name: PathBuf, range: Range<u64>) -> Result<Self> {
+        match &self.backing {
+            Backing::File(open) => {
+                let file = open.file.try_clone().map_err(|error| Error::io(&self.name, error))?;
+                Self::in_file(name, file, open.start + range.start..open.start + range.end)
+            }
+            Backing::Memory(bytes) => Ok(Self::in_memory(name, bytes.slice(range.start as usize..range.end as usize))),
+            Backing::Remote(_) => unreachable!("it was opened by its path"),
+        }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.backing, Backing::Remote(_))
+    }
+
+    /// Whether opening it again is harmless, which it is not for a pipe.
+    pub fn can_be_reopened(&self) -> bool {
+        self.memory().is_none()
+    }
+
+    /// Whether both were opened under one name, with nothing put in its place between.
+    pub fn is_same_version(&self, other: &Self) -> bool {
+        let identity =
+            |open: &OpenFile| (open.file.metadata().ok().map(|metadata| file::number(&metadata)), open.stamp);
+        self.name == other.name
+            && match (&self.backing, &other.backing) {
+                (Backing::File(own), Backing::File(other)) => identity(own) == identity(other),
+                (Backing::Remote(own), Backing::Remote(other)) => own.version() == other.version(),
+                _ => false,
+            }
+    }
+
+    /// How many threads it can keep busy.
+    pub fn readers(&self) -> usize {
+        if self.is_remote() { REQUESTS } else { crate::parallel::num_threads() }
+    }
+
     pub fn name(&self) -> std::path::Display<'_> {
         self.name.display()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.name
     }
 
     pub fn len(&self) -> u64 {
@@ -102,13 +158,13 @@ impl Source {
     pub fn memory(&self) -> Option<&Storage> {
         match &self.backing {
             Backing::Memory(storage) => Some(storage),
-            Backing::File(_) => None,
+            _ => None,
         }
     }
 
     /// Whether views are the better way to load, where the caller has no preference.
     pub fn favours_views(&self) -> bool {
-        !matches!(&self.backing, Backing::File(open) if open.remote)
+        !self.is_remote() && !matches!(&self.backing, Backing::File(open) if open.remote)
     }
 
     /// Whether a view at `offset` would have an address that is a multiple of `alignment`.
@@ -116,6 +172,7 @@ impl Source {
         let base = match &self.backing {
             Backing::File(open) => open.start,
             Backing::Memory(storage) => storage.as_ptr().addr() as u64,
+            Backing::Remote(_) => 0,
         };
         (base + offset).is_multiple_of(alignment as u64)
     }
@@ -133,6 +190,8 @@ impl Source {
     /// Fills `bytes` from `offset`. The range lies within [`Self::len`].
     pub fn read_at(&self, bytes: &mut [u8], offset: u64) -> Result<()> {
         match &self.backing {
+            _ if bytes.is_empty() => {}
+            Backing::Remote(remote) => remote.read_at(bytes, offset)?,
             Backing::Memory(storage) => bytes.copy_from_slice(&storage.bytes()[offset as usize..][..bytes.len()]),
             Backing::File(open) => match file::read_exact_at(&open.file, bytes, open.start + offset) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
@@ -150,6 +209,9 @@ impl Source {
         let open = match &self.backing {
             Backing::Memory(storage) => return Ok(ranges.map(|range| storage.slice(within(range))).collect()),
             Backing::File(open) => open,
+            Backing::Remote(_) => {
+                bail!(Value, "{}: a file on a server cannot be mapped; leave out zero_copy=True", self.name())
+            }
         };
         let mut claims = lock(&open.mapping);
         claims.starts.reserve(ranges.len());

@@ -3,17 +3,22 @@
 //! Each thread copies tensors into a small buffer, hashes them there and writes the buffer out.
 //! So the checksums cover the very bytes that were written, whatever happens to the tensors meanwhile.
 
+use std::ops::Range;
+use std::path::Path;
 use std::sync::Mutex;
 
-use super::{CHUNK, checksum};
-use crate::Result;
+use tempfile::NamedTempFile;
+
+use super::{CHUNK, checksum, file};
 use crate::cuda::{self, Download};
+use crate::parallel::progress::{Counter, Flow};
 use crate::parallel::{self, lock};
 use crate::tensor::{Allocation, Array, DType, Device, HUGE_PAGE, Storage};
+use crate::{Error, Result};
 
 /// Writes end on multiples of this, which leaves the file in huge pages in the page cache.
 const WINDOW: usize = HUGE_PAGE;
-/// The bytes that one thread takes at a time.
+/// The most bytes that one thread takes at a time.
 const BATCH: usize = 16 << 20;
 /// A strided tensor is copied in runs of this, so that a transposed one gets many rows at once.
 const STRIDED_RUN: usize = 8 * CHUNK;
@@ -50,44 +55,72 @@ impl Sink for MemorySink {
     }
 }
 
-/// One tensor to write as `dtype` at `start`, and the place for its chunks' checksums.
+/// A sink in a temporary file, for what must be complete before it is sent.
+pub(crate) struct Spool(NamedTempFile);
+
+impl Spool {
+    pub fn new(len: u64) -> Result<Self> {
+        let hint = Some("an upload passes through this folder, which TMPDIR chooses");
+        let failed = |source| Error::Io { path: std::env::temp_dir(), source, hint };
+        let spool = NamedTempFile::with_prefix("fatwood-").map_err(failed)?;
+        file::reserve(spool.as_file(), len).map_err(failed)?;
+        Ok(Self(spool))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+}
+
+impl Sink for Spool {
+    fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        file::write_all_at(self.0.as_file(), bytes, offset).map_err(|error| Error::io(self.path(), error))
+    }
+}
+
+/// Some `elements` of an array to write as `dtype` at `start`, and the place for their chunks' checksums.
 pub(crate) struct WriteJob<'a> {
     pub array: &'a Array,
+    pub elements: Range<usize>,
     pub dtype: DType,
     pub start: u64,
     pub sums: &'a mut [[u8; 8]],
 }
 
-/// Whole chunks of one tensor.
-struct Piece<'a> {
-    job: WriteJob<'a>,
-    /// The first element, and the bytes from there on.
-    first: usize,
-    len: usize,
+impl WriteJob<'_> {
+    fn len(&self) -> usize {
+        self.elements.len() * self.dtype.size()
+    }
 }
 
 /// Writes `jobs`, which come in the order of the file, with only padding between them.
 pub(crate) fn write<'a>(sink: &dyn Sink, jobs: impl Iterator<Item = WriteJob<'a>>) -> Result<()> {
-    let mut batches: Vec<Vec<Piece<'a>>> = Vec::new();
+    let mut batches: Vec<Vec<WriteJob<'a>>> = Vec::new();
     let (mut batch_end, jobs) = (0, jobs.collect::<Vec<_>>());
     cuda::settle(jobs.iter().map(|job| job.array))?;
+    let share = (jobs.iter().map(WriteJob::len).sum::<usize>() / sink.writers()).clamp(2 * WINDOW, BATCH);
     for job in jobs {
-        let len = job.array.numel() * job.dtype.size();
+        let (len, size) = (job.len(), job.dtype.size());
         let run = if job.array.geometry().is_contiguous() { CHUNK } else { STRIDED_RUN };
         for (offset, sums) in (0..len).step_by(run).zip(job.sums.chunks_mut(run / CHUNK)) {
             let start = job.start + offset as u64;
-            let job = WriteJob { start, sums, array: job.array, dtype: job.dtype };
-            let piece = Piece { first: offset / job.dtype.size(), len: run.min(len - offset), job };
+            let first = job.elements.start + offset / size;
+            let elements = first..job.elements.end.min(first + run / size);
+            let piece = WriteJob { start, sums, elements, array: job.array, dtype: job.dtype };
             match batches.last_mut() {
                 Some(batch) if start < batch_end => batch.push(piece),
                 _ => {
                     batches.push(vec![piece]);
-                    batch_end = start + BATCH as u64;
+                    batch_end = start + share as u64;
                 }
             }
         }
     }
-    parallel::for_each(batches.into_iter(), sink.writers(), |scratch, batch| write_batch(sink, batch, scratch))
+    let counter = Counter::of(Flow::Written);
+    parallel::for_each(batches.into_iter(), sink.writers(), |scratch, batch| {
+        let len = batch.iter().map(WriteJob::len).sum();
+        write_batch(sink, batch, scratch).map(|()| counter.add(len))
+    })
 }
 
 #[derive(Default)]
@@ -96,23 +129,23 @@ struct Scratch {
     cast: Allocation,
 }
 
-fn write_batch(sink: &dyn Sink, batch: Vec<Piece<'_>>, scratch: &mut Scratch) -> Result<()> {
+fn write_batch(sink: &dyn Sink, batch: Vec<WriteJob<'_>>, scratch: &mut Scratch) -> Result<()> {
     let (Some(first), Some(last)) = (batch.first(), batch.last()) else { return Ok(()) };
     // The buffer stands for the file from `base` on, so that both are aligned alike.
-    let mut base = first.job.start / BLOCK as u64 * BLOCK as u64;
-    let mut pending = (first.job.start - base) as usize..(first.job.start - base) as usize;
-    let span = (last.job.start - base) as usize + last.len;
+    let mut base = first.start / BLOCK as u64 * BLOCK as u64;
+    let mut pending = (first.start - base) as usize..(first.start - base) as usize;
+    let span = (last.start - base) as usize + last.len();
     let staging = scratch.staging.scratch(span.min(WINDOW + STRIDED_RUN + BLOCK))?;
-    let on_devices = batch.iter().filter(|piece| piece.job.array.device() != Device::Cpu);
-    let runs = on_devices.map(|Piece { job, first, len }| (job.array, *first..first + len / job.dtype.size()));
+    let on_devices = batch.iter().filter(|piece| piece.array.device() != Device::Cpu);
+    let runs = on_devices.map(|piece| (piece.array, piece.elements.clone()));
     let mut download = Download::new(runs)?;
-    for Piece { job, first, len } in batch {
+    for job in batch {
         let at = (job.start - base) as usize;
         staging[pending.end..at].fill(0);
-        pending.end = at + len;
+        pending.end = at + job.len();
         let run = &mut staging[at..pending.end];
         match job.array.device() {
-            Device::Cpu => job.array.read_run(first, job.dtype, run, &mut scratch.cast)?,
+            Device::Cpu => job.array.read_run(job.elements.start, job.dtype, run, &mut scratch.cast)?,
             Device::Cuda(_) => download.read(job.dtype, run, &mut scratch.cast)?,
         }
         for (sum, chunk) in job.sums.iter_mut().zip(run.chunks(CHUNK)) {

@@ -51,12 +51,13 @@ pub(super) fn lane_of(dtype: DType) -> DType {
 
 /// What a weight holds, which may be quantized.
 pub(super) fn weights(tensor: &Tensor) -> Result<Value> {
-    tensor.value()?.readable("it")
+    let value = tensor.value()?.readable("it")?;
+    if value.dtype().is_for_storage() { Err(value.dtype().refusal("this")) } else { Ok(value) }
 }
 
 /// The elements of `tensor`.
 pub(super) fn plain(tensor: &Tensor) -> Result<Array> {
-    tensor.array("it")
+    weights(tensor)?.dense("it")
 }
 
 /// The elements of `tensor`, which must be floats.

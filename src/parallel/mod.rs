@@ -5,6 +5,7 @@
 
 mod guarded;
 mod pool;
+pub(crate) mod progress;
 
 pub(crate) use guarded::Guarded;
 
@@ -70,14 +71,15 @@ pub(crate) fn check_interrupt() -> Result<()> {
     }
 }
 
-/// [`check_interrupt`] at a rate that costs nothing, for calling in a loop.
+/// [`check_interrupt`] at a rate that costs nothing, for calling in a loop. It also reports [`progress`].
 pub(crate) fn poll_interrupt() -> Result<()> {
     let now = Instant::now();
     match LAST_POLL.get() {
         Some(last) if now - last < POLL_INTERVAL => Ok(()),
         _ => {
             LAST_POLL.set(Some(now));
-            check_interrupt()
+            check_interrupt()?;
+            if DEAF.get() { Ok(()) } else { progress::report() }
         }
     }
 }

@@ -67,7 +67,9 @@ fn format(dtype: DType) -> Option<&'static CStr> {
         DType::I8 => c"b",
         DType::U8 => c"B",
         DType::Bool => c"?",
-        DType::BF16 | DType::Quantized => return None,
+        DType::C64 => c"Zf",
+        DType::C128 => c"Zd",
+        _ => return None,
     })
 }
 
@@ -89,7 +91,10 @@ pub(super) unsafe fn export(
         return Err(PyBufferError::new_err("the tensor's memory is read-only; clone() gives a writable copy"));
     }
     if asks(ffi::PyBUF_FORMAT) && format.is_none() {
-        return Err(PyBufferError::new_err("the buffer protocol has no bfloat16; use numpy() or DLPack"));
+        return Err(PyBufferError::new_err(format!(
+            "the buffer protocol has no {}; use numpy() or DLPack",
+            array.dtype()
+        )));
     }
     if (!asks(ffi::PyBUF_STRIDES) || asks(ffi::PyBUF_C_CONTIGUOUS)) && !row_major
         || asks(ffi::PyBUF_F_CONTIGUOUS) && !column_major

@@ -9,7 +9,7 @@ use super::errors::value_error;
 use super::slots::{PyBuffer, PyParameter};
 use super::tensor::PyTensor;
 use crate::tensor::Role;
-use crate::{Device, ParamId, Store, Tensor, TensorSnapshot};
+use crate::{DType, Device, ParamId, Store, Tensor, TensorSnapshot};
 
 /// A finished slot, which the constructors of `Parameter` and `Buffer` take as it is.
 #[pyclass(frozen, module = "fatwood._native")]
@@ -63,13 +63,28 @@ pub(super) fn deep_copy<'py>(
 }
 
 /// A pickle holds the tensor as a Burnpack of one entry, so it stays readable as files do.
+///
+/// A dtype that Burnpack lacks goes as its name, and the bytes of each element.
 pub(super) fn reduce<'py>(original: &Bound<'py, PyTensor>) -> PyResult<Bound<'py, PyTuple>> {
     let (py, tensor) = (original.py(), &original.get().0);
     let mut store = Store::in_memory().clear_metadata();
-    detach_if_long(py, tensor.nbytes(), || store.save_snapshots(vec![TensorSnapshot::from_tensor("", tensor)]))?;
+    let special = Some(tensor.dtype()).filter(|dtype| dtype.is_for_storage());
+    detach_if_long(py, tensor.nbytes(), || {
+        let bytes = special.map(|_| tensor.contiguous()?.unsqueeze(-1)?.view_dtype(DType::U8)).transpose()?;
+        let mut snapshot = TensorSnapshot::from_tensor("", bytes.as_ref().unwrap_or(tensor));
+        snapshot.id = tensor.id();
+        store.save_snapshots(vec![snapshot])
+    })?;
     let persistent = tensor.role() == Role::Buffer { persistent: true };
     let file = to_bytes(py, store.get_bytes()?)?;
-    let arguments = (original.get_type(), file, tensor.requires_grad(), persistent, tensor.device().to_string());
+    let arguments = (
+        original.get_type(),
+        file,
+        tensor.requires_grad(),
+        persistent,
+        tensor.device().to_string(),
+        special.map(DType::name),
+    );
     (py.import("fatwood._native")?.getattr("_unpickle")?, arguments, attributes(original)?).into_pyobject(py)
 }
 
@@ -82,13 +97,14 @@ pub(super) fn to_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py
 }
 
 #[pyfunction]
-#[pyo3(signature = (cls, file, requires_grad, persistent, device=None))]
+#[pyo3(signature = (cls, file, requires_grad, persistent, device=None, dtype=None))]
 pub(super) fn _unpickle<'py>(
     cls: &Bound<'py, PyType>,
     file: &Bound<'_, PyAny>,
     requires_grad: bool,
     persistent: bool,
     device: Option<Device>,
+    dtype: Option<DType>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let bytes = borrow_bytes(file)?;
     let (len, store) = (bytes.len(), Store::from_storage(bytes).zero_copy(false).device(device.unwrap_or_default()));
@@ -101,7 +117,8 @@ pub(super) fn _unpickle<'py>(
     } else {
         (Role::Plain, stored.id())
     };
-    let tensor = Tensor::assemble(stored.content(), role, id, false);
+    let typed = dtype.map(|dtype| stored.view_dtype(dtype)?.squeeze(Some(-1))).transpose()?;
+    let tensor = Tensor::assemble(typed.as_ref().unwrap_or(stored).content(), role, id, false);
     tensor.set_requires_grad(requires_grad)?;
     wrap(cls, tensor)
 }

@@ -113,14 +113,24 @@ fn device_of((kind, index): (i32, i32)) -> PyResult<Device> {
     }
 }
 
-fn type_code(dtype: DType) -> u8 {
-    match (dtype, dtype.integer_range()) {
-        (_, Some((0, _))) => 1,
-        (_, Some(_)) => 0,
-        (DType::BF16, _) => 4,
-        (DType::Bool, _) => 6,
-        _ => 2,
-    }
+/// The code, the bits and the lanes of a dtype, if DLPack has it.
+fn type_code(dtype: DType) -> Option<(u8, u8, u16)> {
+    let code = match dtype {
+        DType::I64 | DType::I32 | DType::I16 | DType::I8 => 0,
+        DType::U64 | DType::U32 | DType::U16 | DType::U8 => 1,
+        DType::F64 | DType::F32 | DType::F16 => 2,
+        DType::BF16 => 4,
+        DType::C64 | DType::C128 => 5,
+        DType::Bool => 6,
+        DType::F8E4M3 => 10,
+        DType::F8E4M3Fnuz => 11,
+        DType::F8E5M2 => 12,
+        DType::F8E5M2Fnuz => 13,
+        DType::F8E8M0 => 14,
+        DType::F4E2M1x2 => return Some((17, 4, 2)),
+        DType::F6E2M3Packed | DType::F6E3M2Packed | DType::Quantized => return None,
+    };
+    Some((code, dtype.size() as u8 * 8, 1))
 }
 
 /// A managed tensor of ours, followed by what it points into.
@@ -148,15 +158,16 @@ unsafe extern "C" fn free_if_unused<M: Managed>(capsule: *mut ffi::PyObject) {
 
 fn capsule<M: Managed>(py: Python<'_>, array: Array, flags: u64) -> PyResult<Bound<'_, PyAny>> {
     let (geometry, dtype) = (array.geometry(), array.dtype());
+    let (code, bits, lanes) = type_code(dtype).ok_or_else(|| dtype.refusal("DLPack"))?;
     let extents = geometry.shape.iter().map(|&extent| extent as i64);
     let dims: Vec<i64> = extents.chain(geometry.byte_strides(1).into_iter().map(|stride| stride as i64)).collect();
     let description = Description {
         data: if array.numel() == 0 && array.device() != Device::Cpu { ptr::null_mut() } else { array.as_ptr().cast() },
         device: device_code(array.device()).into(),
         rank: geometry.rank() as i32,
-        code: type_code(dtype),
-        bits: dtype.size() as u8 * 8,
-        lanes: 1,
+        code,
+        bits,
+        lanes,
         shape: dims.as_ptr(),
         strides: dims[geometry.rank()..].as_ptr(),
         byte_offset: 0,
@@ -254,9 +265,9 @@ pub(super) fn from_dlpack(source: &Bound<'_, PyAny>) -> PyResult<PyTensor> {
     }
     let mut capsule = source.clone();
     if source.hasattr("__dlpack__")? {
-        // Torch refuses to export a tensor that requires grad, and exports a lazily negated one with the wrong sign.
+        // Torch exports neither a tensor that requires grad nor a lazy conjugate, and a lazy negation with the wrong sign.
         let source = if source.hasattr("resolve_neg")? {
-            &source.call_method0("detach")?.call_method0("resolve_neg")?
+            &source.call_method0("detach")?.call_method0("resolve_neg")?.call_method0("resolve_conj")?
         } else {
             source
         };
@@ -314,9 +325,7 @@ fn consume<M: Managed>(capsule: &Bound<'_, PyAny>) -> Option<PyResult<Tensor>> {
 unsafe fn import(description: &Description, flags: u64, owner: Arc<dyn Send + Sync>) -> PyResult<Tensor> {
     let &Description { data, device, rank, code, bits, lanes, shape, strides, byte_offset } = description;
     let device = device_of(device.into())?;
-    let is_match =
-        |dtype: &DType| (type_code(*dtype), dtype.size() * 8, 1) == (code, bits.into(), lanes) && dtype.plain().is_ok();
-    let Some(dtype) = DType::ALL.into_iter().find(is_match) else {
+    let Some(dtype) = DType::ALL.into_iter().find(|dtype| type_code(*dtype) == Some((code, bits, lanes))) else {
         return Err(type_error(format!("the DLPack dtype of code {code} and {bits} bits is not supported")));
     };
     if !(0..=MAX_RANK as i32).contains(&rank) {

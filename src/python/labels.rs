@@ -34,6 +34,23 @@ pub(super) fn bool_store(name: &str) -> PyResult<BoolStore> {
     )
 }
 
+/// A number of bytes, or text such as "5GB" or "512MiB".
+pub(super) fn byte_count(size: &Bound<'_, PyAny>) -> PyResult<u64> {
+    let unusable =
+        || value_error(format!("expected a number of bytes, or text such as \"5GB\" or \"512MiB\", not {size:?}"));
+    let Ok(text) = size.extract::<&str>() else { return size.extract().map_err(|_| unusable()) };
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let (base, power) = match unit.trim().to_uppercase().as_bytes() {
+        [] | [b'B'] => (1.0, Some(0)),
+        [prefix, rest @ ..] if [&b""[..], b"B", b"IB"].contains(&rest) => {
+            (if rest == b"IB" { 1024f64 } else { 1000.0 }, b"BKMGT".iter().position(|known| known == prefix))
+        }
+        _ => (1.0, None),
+    };
+    let number = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0);
+    number.zip(power).map(|(number, power)| (number * base.powi(power as i32)).round() as u64).ok_or_else(unusable)
+}
+
 pub(super) fn reading(blocks: Option<&str>, packing: Option<&str>) -> PyResult<Reading> {
     Ok(Reading {
         blocks: blocks

@@ -8,6 +8,7 @@ mod device;
 mod dlpack;
 mod dtype;
 mod errors;
+mod examine;
 mod factory;
 mod filter;
 mod labels;
@@ -17,6 +18,7 @@ mod numpy;
 mod operands;
 mod ops;
 mod remap;
+mod remote;
 mod report;
 mod settings;
 mod slots;
@@ -70,8 +72,8 @@ mod _native {
         report::{PyApplyResult, PyMismatch, PyVerification},
         settings::{get_num_threads, manual_seed, set_num_threads},
         slots::{PyBuffer, PyParameter},
-        snapshot::PySnapshot,
-        store::PyStore,
+        snapshot::{PySnapshot, fill},
+        store::{PyCaptured, PyStore},
         tensor::PyTensor,
     };
 

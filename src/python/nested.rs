@@ -122,6 +122,7 @@ pub(super) fn to_nested<'py>(py: Python<'py>, array: &Array) -> PyResult<Bound<'
         }
         Ok(list.into_any())
     }
+    array.check_scalar()?;
     build(py, array, 0, 0)
 }
 

@@ -104,6 +104,7 @@ pub(super) fn kind(dtype: DType) -> u8 {
         Some((0, _)) => b'u',
         Some(_) => b'i',
         None if dtype == DType::Bool => b'b',
+        None if dtype.is_complex() => b'c',
         None if dtype.is_float() && dtype != DType::BF16 => b'f',
         None => 0,
     }
@@ -119,7 +120,8 @@ fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Py<PyArrayDescr>> {
     DESCRIPTORS[dtype as usize].get_or_try_init(py, || {
         let numpy = py.import("numpy")?;
         let descriptor = match dtype {
-            DType::BF16 => numpy.call_method1("dtype", (py.import("ml_dtypes")?.getattr("bfloat16")?,))?,
+            _ if dtype.packed_bits().is_some() => return Err(dtype.refusal("numpy()").into()),
+            _ if kind(dtype) == 0 => numpy.call_method1("dtype", (py.import("ml_dtypes")?.getattr(dtype.name())?,))?,
             _ => numpy.call_method1("dtype", (dtype.name(),))?,
         };
         Ok(descriptor.cast_into()?.unbind())

@@ -148,7 +148,7 @@ impl PyVerification {
         &self.0.verified
     }
 
-    /// The tensors that have none, as in every file that Burn wrote.
+    /// The tensors that have none, as in the files of Burn and of the safetensors library.
     #[getter]
     fn unchecked(&self) -> &[String] {
         &self.0.unchecked

@@ -4,14 +4,15 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::buffer_protocol::borrow_bytes;
-use super::errors::closure_failure;
+use super::errors::{closure_failure, type_error};
 use super::factory::borrow;
 use super::nested::{self, integers, spread};
+use super::subscript::{only_basic, subscripts};
 use super::tensor::PyTensor;
-use crate::{BoxError, DType, Layout, ParamId, Tensor, TensorSnapshot};
+use crate::{BoxError, DType, Layout, ParamId, Subscript, Tensor, TensorSnapshot};
 
-/// A lazy handle to a tensor, with its path and the modules around it. Only `to_tensor()` touches data.
-#[pyclass(frozen, name = "TensorSnapshot", module = "fatwood")]
+/// A lazy handle to a tensor, with its path and the modules around it. Only `to_tensor()` and indexing touch data.
+#[pyclass(frozen, mapping, name = "TensorSnapshot", module = "fatwood")]
 pub(super) struct PySnapshot(pub TensorSnapshot);
 
 pub(super) fn unwrap_all(snapshots: &Bound<'_, PyAny>) -> PyResult<Vec<TensorSnapshot>> {
@@ -157,6 +158,14 @@ impl PySnapshot {
         Ok(PyTensor(py.detach(|| self.0.to_tensor())?))
     }
 
+    /// A tensor of the elements that integers, slices, None and ... choose. Only those are read.
+    fn __getitem__(&self, key: &Bound<'_, PyAny>) -> PyResult<PyTensor> {
+        let Some(basic) = only_basic(&subscripts(key)?) else {
+            return Err(type_error("a snapshot takes integers, slices, None and ...; to pick by positions or a mask, call to_tensor() first".into()));
+        };
+        Ok(PyTensor(key.py().detach(|| self.0.slice(&basic)?.to_tensor())?))
+    }
+
     /// The same data under another path, inside other containers, or with another id.
     #[pyo3(signature = (path=None, *, container_stack=None, tensor_id=None))]
     fn replace(&self, path: Option<&str>, container_stack: Option<Vec<String>>, tensor_id: Option<u64>) -> Self {
@@ -207,4 +216,21 @@ impl PySnapshot {
     fn __repr__(&self) -> String {
         format!("{:?}", self.0)
     }
+}
+
+/// Writes each snapshot, from the given offsets on, over the tensor beside it.
+#[pyfunction]
+pub(super) fn fill(py: Python<'_>, parts: Vec<(PyRef<'_, PySnapshot>, Vec<isize>, Tensor)>) -> PyResult<()> {
+    let pair = |(snapshot, offsets, target): &(PyRef<'_, PySnapshot>, Vec<isize>, Tensor)| {
+        let range = |(&start, len): (&isize, usize)| Subscript::Range {
+            start: Some(start),
+            end: Some(start.saturating_add_unsigned(len)),
+            step: 1,
+        };
+        let ranges: Vec<_> = offsets.iter().zip(target.shape()).map(range).collect();
+        Ok((snapshot.0.slice(&ranges)?, target.array_anywhere("loading")?))
+    };
+    let pairs = parts.iter().map(pair).collect::<crate::Result<Vec<_>>>()?;
+    // SAFETY: as with NumPy, it is for the user not to use memory on one thread while another writes to it.
+    Ok(py.detach(|| unsafe { crate::store::fill(&pairs) })?)
 }

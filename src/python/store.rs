@@ -1,6 +1,7 @@
 //! The Rust side of `fatwood.Store`.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -14,11 +15,13 @@ use super::contents::PyContents;
 use super::errors::{about, type_error, value_error};
 use super::labels;
 use super::module::Described;
+use super::remote::PyBucket;
 use super::report::{PyApplyResult, PyVerification};
 use super::snapshot::{PySnapshot, wrap_all};
 use super::tensor::PyTensor;
 use crate::parallel::lock;
-use crate::{DeviceMap, LayoutMap, Result, Store};
+use crate::store::Captured;
+use crate::{DeviceMap, Format, LayoutMap, Result, Store};
 
 /// `None` once it is closed.
 #[pyclass(frozen, name = "Store", module = "fatwood._native")]
@@ -31,15 +34,23 @@ impl From<Store> for PyStore {
 }
 
 impl PyStore {
-    fn store(&self) -> PyResult<Arc<Store>> {
+    pub fn store(&self) -> PyResult<Arc<Store>> {
         let store = lock(&self.0).clone();
         store.ok_or_else(|| value_error("the store is closed".into()))
     }
 
     /// Runs `work` without the GIL, since any use of a store may have to open it.
-    fn with<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&Store) -> Result<T> + Send) -> PyResult<T> {
+    pub fn with<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&Store) -> Result<T> + Send) -> PyResult<T> {
         let store = self.store()?;
         Ok(py.detach(|| work(&store))?)
+    }
+
+    /// [`Self::with`] for a save, after which the store reads what it wrote.
+    pub fn change<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&mut Store) -> Result<T> + Send) -> PyResult<T> {
+        let mut store = Store::clone(&*self.store()?);
+        let outcome = py.detach(|| work(&mut store))?;
+        let _dropped_outside_the_lock = lock(&self.0).as_mut().map(|old| std::mem::replace(old, Arc::new(store)));
+        Ok(outcome)
     }
 }
 
@@ -61,6 +72,16 @@ fn configure(store: Store, option: &str, value: &Bound<'_, PyAny>) -> PyResult<S
         "dtype" => store.dtype(value.extract()?),
         "layout" => store.layout(value.extract::<LayoutMap>()?),
         "bool_store" => store.bool_store(labels::bool_store(value.extract()?)?),
+        "format" => store.format(value.extract::<&str>()?.parse()?),
+        "max_shard_size" => store.max_shard_size(labels::byte_count(value)?),
+        "key" => store.key(value.extract()?),
+        "progress" if !value.is_callable() => {
+            return Err(type_error("expected a function of the bytes done and the bytes in all".into()));
+        }
+        "progress" => {
+            let report = value.clone().unbind();
+            store.progress(move |done, total| Ok(Python::attach(|py| report.call1(py, (done, total)).map(drop))?))
+        }
         "filter" => store.filter(value.extract()?),
         "remap" => store.remap(value.extract()?),
         "from_adapter" => store.with_from_adapter(value.extract::<PyAdapter>()?),
@@ -83,6 +104,11 @@ impl PyStore {
         // SAFETY: the one caller passes a descriptor that it has just duplicated.
         let file = unsafe { std::os::fd::FromRawFd::from_raw_fd(descriptor) };
         Ok(Store::from_open_file(name, file, start)?.into())
+    }
+
+    #[staticmethod]
+    fn on_server(bucket: Bound<'_, PyAny>, key: String) -> PyResult<Self> {
+        Ok(Store::on_server(PyBucket::new(bucket)?, key).into())
     }
 
     #[staticmethod]
@@ -141,6 +167,18 @@ impl PyStore {
         Ok(Some(self.with(py, Store::get_layout)?).filter(|layout| layout.whole.is_some()))
     }
 
+    fn format(&self, py: Python<'_>) -> PyResult<&'static str> {
+        self.with(py, Store::get_format).map(Format::name)
+    }
+
+    fn files(&self, py: Python<'_>) -> PyResult<Vec<OsString>> {
+        Ok(self.with(py, Store::get_files)?.into_iter().map(PathBuf::into_os_string).collect())
+    }
+
+    fn ignored(&self, py: Python<'_>) -> PyResult<Vec<(String, String)>> {
+        self.with(py, Store::get_ignored)
+    }
+
     fn get_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         super::copying::to_bytes(py, self.store()?.get_bytes()?)
     }
@@ -177,9 +215,30 @@ impl PyStore {
 
     /// Saves `contents`, and returns the warnings.
     fn write(&self, py: Python<'_>, contents: &mut PyContents) -> PyResult<Vec<String>> {
-        let (mut store, contents) = (Store::clone(&*self.store()?), contents.take());
-        let saved = py.detach(|| store.write(contents))?;
-        let _dropped_outside_the_lock = lock(&self.0).as_mut().map(|old| std::mem::replace(old, Arc::new(store)));
-        Ok(saved.warnings)
+        let contents = contents.take();
+        Ok(self.change(py, |store| store.write(contents))?.warnings)
+    }
+
+    fn capture(&self, py: Python<'_>, contents: &mut PyContents) -> PyResult<PyCaptured> {
+        let contents = contents.take();
+        self.with(py, |store| store.capture(contents)).map(|captured| PyCaptured(Some(captured)))
+    }
+
+    /// Saves what was captured, lets go of it, and returns the warnings.
+    fn write_captured(&self, py: Python<'_>, captured: &mut PyCaptured) -> PyResult<Vec<String>> {
+        let captured = captured.0.take().ok_or_else(|| value_error("the values have been saved already".into()))?;
+        Ok(self.change(py, |store| store.write_captured(captured))?.warnings)
+    }
+
+    fn name_shards(&self, py: Python<'_>, count: usize) -> PyResult<Vec<String>> {
+        self.with(py, |store| store.name_shards(count))
+    }
+
+    fn adopt_shards(&self, py: Python<'_>, files: Vec<String>) -> PyResult<()> {
+        self.with(py, |store| store.adopt_shards(files))
     }
 }
+
+/// The values of a save that is yet to be written.
+#[pyclass(name = "Captured", module = "fatwood._native")]
+pub(super) struct PyCaptured(Option<Captured>);

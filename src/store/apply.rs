@@ -6,12 +6,13 @@ use foldhash::HashMap;
 
 use super::adapters::{Adapter, adapt_for_load};
 use super::commit::{Assignment, Commit, commit};
-use super::materialize::materialize;
+use super::materialize::materialize_reporting;
 use super::module::{Slot, Tree};
 use super::moving::{Moved, destinations};
 use super::{ApplyResult, Mismatch, MismatchKind, PathFilter, TensorSnapshot};
 use crate::cuda::Targets;
 use crate::error::{Error, Result, bail};
+use crate::parallel::progress::Reporter;
 use crate::tensor::{DType, Device, DeviceMap, Value, tuple};
 use crate::{Layout, LayoutMap};
 
@@ -33,6 +34,7 @@ pub(crate) struct Rules {
     pub refuse_unused: bool,
     pub allow_mismatches: bool,
     pub commit: Commit,
+    pub progress: Option<Reporter>,
 }
 
 /// One tensor of the module, and the snapshots for any of its names.
@@ -65,7 +67,8 @@ pub(crate) fn apply(tree: &Tree, snapshots: Vec<TensorSnapshot>, rules: &Rules) 
     refuse_if_needed(&mut result, rules)?;
 
     let sources: Vec<_> = fitting.iter().flat_map(|target| &target.sources).collect();
-    let mut values = materialize(&sources, rules.commit == Commit::CopyInto)?.into_iter();
+    let mut values =
+        materialize_reporting(&sources, rules.commit == Commit::CopyInto, rules.progress.as_ref())?.into_iter();
     let mut assignments = Vec::new();
     for Target { slots, sources, device } in &fitting {
         let mut values: Vec<_> = values.by_ref().take(sources.len()).collect();

@@ -1,41 +1,53 @@
-//! An opened file, and the one way in which its tensors come into memory.
+//! An opened checkpoint, and what it takes to bring one of its tensors into memory.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex};
+
+use foldhash::HashSet;
 
 use crate::error::{Result, bail};
 use crate::formats::{self, Entry, Index};
-use crate::io::{self, Output, ReadJob, Source};
+use crate::io::{self, Check, Extent, Folder, Output, Source};
+use crate::parallel::lock;
 use crate::tensor::quant::Quantized;
-use crate::tensor::{Allocation, Array, DType, Encoding, Storage, Value, byte_len};
+use crate::tensor::{Array, DType, Encoding, Geometry, Storage, Value};
 
 /// The caller's wishes for `zero_copy` and `verify`; `None` leaves the choice to us.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Policy {
     pub zero_copy: Option<bool>,
     pub verify: Option<bool>,
+    /// Whether the caller asked for a slice, and so for nothing else to be read.
+    pub is_slice: bool,
 }
 
-/// A source with its checked index.
+/// One or more files with their checked index.
 pub(crate) struct Archive {
-    pub source: Arc<Source>,
+    /// The file, or the index of the shards.
+    pub root: Arc<Source>,
+    folder: Option<Arc<dyn Folder>>,
     pub index: Index,
     /// Whether the index was checked against its checksum.
     pub verified: bool,
+    /// The bases whose CRC has held, which spares each further part of them a pass over the whole.
+    sound: Mutex<HashSet<u32>>,
 }
 
-/// One tensor to bring into memory.
-#[derive(Clone, Copy)]
-pub(super) struct Request {
+/// Elements of a file to bring into memory in one piece.
+pub(super) struct Unit {
+    /// The position of an entry or a base.
     pub entry: u32,
-    /// The dtype to cast it to on the way.
+    /// The elements in the order in which they lie, unless they are all.
+    pub window: Option<Box<Geometry>>,
+    /// The dtype to cast them to on the way.
     pub dtype: DType,
     pub policy: Policy,
-    /// Whether the caller is about to copy it anyway.
-    pub copying: bool,
+    pub verify: bool,
+    crc: AtomicU32,
 }
 
 /// The dtype of an entry's bytes in the file.
-fn stored_dtype(entry: &Entry) -> DType {
+pub(super) fn stored_dtype(entry: &Entry) -> DType {
     match entry.encoding {
         Encoding::Dense(dtype, spelling) => spelling.stored(dtype),
         _ => DType::Quantized,
@@ -43,104 +55,111 @@ fn stored_dtype(entry: &Entry) -> DType {
 }
 
 impl Archive {
-    pub fn open(source: Arc<Source>, verify: bool) -> Result<Self> {
-        Ok(Self { index: formats::read_index(&source, verify)?, source, verified: verify })
+    pub fn open(root: Arc<Source>, folder: Option<Arc<dyn Folder>>, verify: bool) -> Result<Self> {
+        let index = formats::read_index(&root, folder.as_deref(), verify)?;
+        Ok(Self { root, folder, index, verified: verify, sound: Mutex::default() })
     }
 
-    /// Views what it can and reads the rest, checking all that the policies ask for.
-    pub(super) fn fetch(&self, requests: &[Request]) -> Result<Vec<Value>> {
-        self.source.check_unchanged()?;
-        let entry = |request: &Request| self.index.entry(request.entry);
-        let mut viewed = requests.iter().map(|request| self.should_view(request)).collect::<Result<Vec<_>>>()?;
-        let ranges: Vec<_> = requests
-            .iter()
-            .zip(&viewed)
-            .filter(|(_, viewed)| **viewed)
-            .map(|(request, _)| entry(request).bytes.clone())
-            .collect();
-        let views = match self.source.views(ranges.into_iter()) {
-            Err(_) if requests.iter().all(|request| request.policy.zero_copy.is_none()) => {
-                viewed.fill(false);
-                Vec::new()
-            }
-            views => views?,
-        };
-        let read_lens =
-            requests.iter().zip(&viewed).filter(|(_, viewed)| !**viewed).map(|(request, _)| match entry(request) {
-                entry if request.dtype == DType::Quantized => Ok(entry.len()),
-                entry => byte_len(self.index.shape(entry), request.dtype.size()),
-            });
-        let mut allocations = Allocation::many(&read_lens.collect::<Result<Vec<_>>>()?)?;
-
-        let (mut next_view, mut next_allocation) = (views.iter(), allocations.iter_mut());
-        let mut jobs = Vec::new();
-        for (request, &viewed) in requests.iter().zip(&viewed) {
-            let entry = entry(request);
-            let verify = request.policy.verify.unwrap_or(request.copying || !viewed) && self.index.has_checksums();
-            let output = match viewed {
-                true => next_view.next().filter(|_| verify).map(|view| Output::Viewed(view.bytes())),
-                false => next_allocation.next().map(|target| Output::Cast(stored_dtype(entry), request.dtype, target)),
-            };
-            jobs.extend(output.map(|output| self.job(entry, verify, output)));
-        }
-        if !jobs.is_empty() {
-            io::read(&self.source, jobs, requests.iter().all(|request| request.policy.zero_copy != Some(false)))?;
-            self.source.check_unchanged()?;
-        }
-
-        let (mut views, mut allocations) = (views.into_iter(), allocations.into_iter().map(Allocation::share));
-        let storages = viewed.into_iter().filter_map(|viewed| if viewed { views.next() } else { allocations.next() });
-        let mut values = Vec::with_capacity(requests.len());
-        for (request, storage) in requests.iter().zip(storages) {
-            values.push(self.value(request, storage)?);
-        }
-        Ok(values)
+    /// The same with its index checked.
+    pub fn reopen(&self) -> Result<Self> {
+        Self::open(self.root.clone(), self.folder.clone(), true)
     }
 
-    pub(super) fn job<'a>(&'a self, entry: &'a Entry, verify: bool, output: Output<'a>) -> ReadJob<'a> {
-        let checksums = if verify { self.index.checksums(entry) } else { None };
-        ReadJob { name: self.index.name(entry), start: entry.bytes.start, len: entry.len(), checksums, output }
+    pub fn name(&self) -> std::path::Display<'_> {
+        self.root.name()
     }
 
-    /// Fills `run` with an entry's elements as `dtype`, or a quantized one's bytes, from the `first`th on.
-    pub(super) fn read_run(
+    /// Fails if a file of `units` has been written to since it was opened.
+    pub(super) fn check_unchanged<'a>(&self, units: impl Iterator<Item = &'a Unit>) -> Result<()> {
+        let mut parts: Vec<_> = units.map(|unit| self.index.entry(unit.entry).part).collect();
+        parts.dedup();
+        parts.sort_unstable();
+        parts.dedup();
+        parts.into_iter().try_for_each(|part| self.index.parts[part as usize].source.check_unchanged())
+    }
+
+    /// `is_copied` says that checking the elements would cost little more. A `window` must not repeat any.
+    pub(super) fn unit(
         &self,
-        request: &Request,
-        first: usize,
-        run: &mut [u8],
-        scratch: &mut [Allocation; 2],
-    ) -> Result<()> {
-        let entry = self.index.entry(request.entry);
-        let whole = self.job(entry, request.policy.verify != Some(false), Output::Discard);
-        io::read_part(&self.source, &whole, (stored_dtype(entry), request.dtype), first, run, scratch)
+        position: u32,
+        window: Option<Geometry>,
+        dtype: DType,
+        policy: Policy,
+        is_copied: bool,
+    ) -> Unit {
+        let entry = self.index.entry(position);
+        let window = window.filter(|window| window.numel() * stored_dtype(entry).size() < entry.len());
+        let (verify, crc) = (policy.verify.unwrap_or(is_copied), AtomicU32::new(entry.crc.unwrap_or(0)));
+        Unit { entry: position, window: window.map(|window| Box::new(window.coalesced())), dtype, policy, verify, crc }
     }
 
-    fn should_view(&self, request: &Request) -> Result<bool> {
-        let entry = self.index.entry(request.entry);
-        let stored = stored_dtype(entry);
-        let aligned = entry.len() == 0 || self.source.is_aligned(entry.bytes.start, stored.size());
-        match request.policy.zero_copy {
-            Some(true) if !aligned || stored != request.dtype => {
-                let (file, name) = (self.source.name(), self.index.name(entry));
+    pub(super) fn extent<'a>(&'a self, unit: &'a Unit) -> Extent<'a> {
+        let entry = self.index.entry(unit.entry);
+        let crc = || entry.crc.filter(|_| unit.window.is_none()).map(|_| Check::Crc(&unit.crc));
+        Extent {
+            source: self.index.source(entry),
+            name: self.index.name(entry),
+            start: entry.bytes.start,
+            len: entry.len(),
+            check: self.index.chunks(entry).or_else(crc).filter(|_| unit.verify),
+            window: unit.window.as_deref(),
+            dtypes: (stored_dtype(entry), unit.dtype),
+        }
+    }
+
+    /// A unit that only checks all of the entry or base at `position`.
+    pub(super) fn checking(&self, position: u32) -> Unit {
+        self.unit(position, None, stored_dtype(self.index.entry(position)), Policy::default(), true)
+    }
+
+    /// Checks the wholes that `units` are parts of, where one CRC is all there is. A slice must ask for that.
+    pub(super) fn check_wholes<'a>(&self, units: impl Iterator<Item = &'a Unit>) -> Result<()> {
+        let is_wanted = |unit: &&Unit| {
+            let is_asked = unit.verify && (!unit.policy.is_slice || unit.policy.verify.is_some());
+            is_asked && unit.window.is_some() && self.index.entry(unit.entry).crc.is_some()
+        };
+        let mut wholes: HashSet<_> = units.filter(is_wanted).map(|unit| unit.entry).collect();
+        wholes.retain(|position| !lock(&self.sound).contains(position));
+        if !wholes.is_empty() {
+            let units: Vec<_> = wholes.iter().map(|&position| self.checking(position)).collect();
+            io::read(units.iter().map(|unit| (self.extent(unit), Output::Discard)).collect(), false)?;
+            lock(&self.sound).extend(wholes);
+        }
+        Ok(())
+    }
+
+    /// Whether the entry at `position` is to be used where it lies, as `dtype`.
+    pub(super) fn should_view(&self, position: u32, dtype: DType, policy: Policy) -> Result<bool> {
+        let entry = self.index.entry(position);
+        let (stored, source) = (stored_dtype(entry), self.index.source(entry));
+        let aligned = entry.len() == 0 || source.is_aligned(entry.bytes.start, stored.size());
+        match policy.zero_copy {
+            Some(true) if !aligned || stored != dtype => {
+                let (file, name) = (source.name(), self.index.name(entry));
                 let obstacle = match aligned {
-                    true => format!("is stored as {stored} and wanted as {}", request.dtype),
+                    true => format!("is stored as {stored} and wanted as {dtype}"),
                     false => format!("is not aligned for {stored}"),
                 };
                 bail!(Value, "{file}: tensor {name:?} {obstacle}, which takes a copy; leave out zero_copy=True")
             }
-            wish => Ok(aligned && stored == request.dtype && wish.unwrap_or(self.source.favours_views())),
+            wish => Ok(aligned && stored == dtype && wish.unwrap_or(source.favours_views())),
         }
     }
 
-    pub(super) fn value(&self, request: &Request, storage: Storage) -> Result<Value> {
-        let entry = self.index.entry(request.entry);
+    /// The value that `storage` holds of the entry at `position`: all of it, or the elements of a `view`.
+    pub(super) fn value(&self, position: u32, dtype: DType, storage: Storage, view: Option<Geometry>) -> Result<Value> {
+        let entry = self.index.entry(position);
         let shape = self.index.shape(entry);
         if let Encoding::Quantized(format) = &entry.encoding {
             return Ok(Value::Quantized(Quantized::new(storage, format.clone(), shape)));
         }
-        let mut array = Array::new(storage, request.dtype, shape)?;
-        if let Encoding::Dense(dtype, spelling) = entry.encoding
-            && dtype == request.dtype
+        let count = storage.len() / dtype.size();
+        let mut array = match view {
+            Some(view) => Array::new(storage, dtype, &[count])?.view(view)?,
+            None => Array::new(storage, dtype, shape)?,
+        };
+        if let Encoding::Dense(own, spelling) = entry.encoding
+            && own == dtype
         {
             array.spelling = spelling;
         }

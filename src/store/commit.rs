@@ -46,7 +46,9 @@ pub(super) fn commit<'a>(
     for (Assignment { value, is_private, .. }, shared) in assignments.iter_mut().zip(shared) {
         let storage = value.storage();
         let is_safe = *is_private || storage.is_unshared() || matches!(value, Value::Quantized(_));
-        if shared || how == Commit::Adopt && !is_safe {
+        // A slot whose elements share one location could not be trained.
+        let repeats = matches!(value, Value::Dense(array) if array.geometry().may_repeat());
+        if shared || how == Commit::Adopt && (!is_safe || repeats) {
             *value = value.copy()?;
         }
     }

@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use super::archive::{Archive, Policy};
 use crate::error::{BoxError, Result, bail};
+use crate::formats::{Coding, Form};
+#[cfg(feature = "python")]
+use crate::tensor::quant::{Dialect, QuantFormat};
 use crate::tensor::{
-    Content, DType, Encoding, Initial, Shape, Tensor, Value, byte_len, concat_shape, infer_shape, resolve_dim,
+    Content, DType, Encoding, Geometry, Initial, Shape, Tensor, Value, byte_len, concat_shape, infer_shape, resolve_dim,
 };
 
 /// Makes a tensor from the tensors of the recipes that it depends on.
@@ -22,11 +25,22 @@ pub(crate) struct Lazy {
 /// Where the data comes from. For the first two, a dtype other than the recipe's is a cast yet to be done.
 #[derive(Clone)]
 pub(super) enum Origin {
-    Stored(Arc<Archive>, u32, Policy),
+    Stored(Stored),
     /// A value, and for an empty one the tensor that it came from, which alone can show a tie.
     Held(Box<Value>, Option<Tensor>),
     Unmade(Arc<Initial>),
     Derived(Step, Vec<Arc<Lazy>>),
+}
+
+/// Elements that lie in a file as they are.
+#[derive(Clone)]
+pub(super) struct Stored {
+    pub archive: Arc<Archive>,
+    /// The position of an entry or a base.
+    pub entry: u32,
+    /// Which of its elements, unless they are all in its own shape. No stride is negative.
+    pub window: Option<Box<Geometry>>,
+    pub policy: Policy,
 }
 
 #[derive(Clone)]
@@ -34,14 +48,18 @@ pub(super) enum Step {
     Cast,
     Reshape,
     Transpose(usize, usize),
-    /// A dimension, and the first position to keep.
-    Narrow(usize, usize),
+    /// For each dimension, the first position to keep and the distance to the next.
+    Cut(Arc<[(usize, isize)]>),
+    Decode(Arc<Coding>),
+    /// To the format that the recipe has.
+    #[cfg_attr(not(feature = "python"), allow(dead_code))]
+    Quantize,
     Concat(usize),
     Make(Arc<Maker>),
 }
 
 impl Lazy {
-    fn new(encoding: Encoding, shape: Shape, origin: Origin) -> Arc<Self> {
+    pub(super) fn new(encoding: Encoding, shape: Shape, origin: Origin) -> Arc<Self> {
         let depth = match &origin {
             Origin::Derived(_, inputs) => 1 + inputs.iter().map(|input| input.depth).max().unwrap_or(0),
             _ => 0,
@@ -58,10 +76,40 @@ impl Lazy {
         Ok(self)
     }
 
+    /// The tensor of the entry or the base at `position`.
     pub fn stored(archive: &Arc<Archive>, position: u32, policy: Policy) -> Arc<Self> {
         let entry = archive.index.entry(position);
-        let (encoding, shape) = (entry.encoding.clone(), Shape::from_slice(archive.index.shape(entry)));
-        Self::new(encoding, shape, Origin::Stored(archive.clone(), position, policy))
+        match &entry.form {
+            Some(form) => Self::of_form(archive, form, &entry.encoding, policy),
+            None => {
+                let origin = Origin::Stored(Stored { archive: archive.clone(), entry: position, window: None, policy });
+                Self::new(entry.encoding.clone(), Shape::from_slice(archive.index.shape(entry)), origin)
+            }
+        }
+    }
+
+    fn of_form(archive: &Arc<Archive>, form: &Form, encoding: &Encoding, policy: Policy) -> Arc<Self> {
+        let base = |number| Self::stored(archive, archive.index.base(number), policy);
+        match *form {
+            Form::View(number, None) => base(number),
+            Form::View(number, Some(ref view)) => {
+                let (entry, window) = (archive.index.base(number), Some(Box::new(view.clone())));
+                let origin = Origin::Stored(Stored { archive: archive.clone(), entry, window, policy });
+                Self::new(encoding.clone(), view.shape.clone(), origin)
+            }
+            Form::Decoded(number, ref coding) => Self::derived(
+                Step::Decode(coding.clone()),
+                vec![base(number)],
+                encoding.clone(),
+                coding.view.shape.clone(),
+            ),
+            Form::Joined(dim, ref forms) => {
+                let parts: Vec<_> = forms.iter().map(|form| Self::of_form(archive, form, encoding, policy)).collect();
+                let mut shape = parts[0].shape.clone();
+                shape[dim] = parts.iter().map(|part| part.shape[dim]).sum();
+                Self::derived(Step::Concat(dim), parts, encoding.clone(), shape)
+            }
+        }
     }
 
     pub fn held(tensor: &Tensor) -> Arc<Self> {
@@ -85,7 +133,7 @@ impl Lazy {
         Ok(Self::derived(Step::Make(maker), inputs, Encoding::plain(dtype), Shape::from_slice(shape)))
     }
 
-    fn derived(step: Step, inputs: Vec<Arc<Self>>, encoding: Encoding, shape: Shape) -> Arc<Self> {
+    pub(super) fn derived(step: Step, inputs: Vec<Arc<Self>>, encoding: Encoding, shape: Shape) -> Arc<Self> {
         Self::new(encoding, shape, Origin::Derived(step, inputs))
     }
 
@@ -97,7 +145,7 @@ impl Lazy {
     }
 
     /// A rearrangement of `self`. Over a held value it is a view, made at once.
-    fn rearranged(self: &Arc<Self>, step: Step, shape: Shape) -> Result<Arc<Self>> {
+    pub(super) fn rearranged(self: &Arc<Self>, step: Step, shape: Shape) -> Result<Arc<Self>> {
         let origin = match &self.origin {
             Origin::Held(value, witness) => {
                 Origin::Held(Box::new(step.rearrange(Value::clone(value), &shape)?), witness.clone())
@@ -111,9 +159,10 @@ impl Lazy {
     pub fn cast(self: &Arc<Self>, dtype: DType) -> Result<Arc<Self>> {
         let Some(own) = self.dtype().filter(|own| *own != dtype) else { return Ok(self.clone()) };
         byte_len(&self.shape, dtype.plain()?.size())?;
+        own.check_cast(dtype)?;
         let origin = match &self.origin {
             _ if own == DType::Quantized => Origin::Derived(Step::Cast, vec![self.clone()]),
-            Origin::Stored(archive, entry, _)
+            Origin::Stored(Stored { archive, entry, .. })
                 if archive.index.entry(*entry).encoding == self.encoding && own != DType::Bool =>
             {
                 self.origin.clone()
@@ -128,7 +177,7 @@ impl Lazy {
     }
 
     /// Dequantized if it is quantized, for the steps that packed values do not allow.
-    fn plain(self: &Arc<Self>) -> Result<Arc<Self>> {
+    pub(super) fn plain(self: &Arc<Self>) -> Result<Arc<Self>> {
         if self.dtype() == Some(DType::Quantized) { self.cast(DType::F32) } else { Ok(self.clone()) }
     }
 
@@ -162,7 +211,8 @@ impl Lazy {
             let mut shape = self.shape.clone();
             shape[dim] = size;
             end += size;
-            whole.rearranged(Step::Narrow(dim, end - size), shape)
+            let cuts = (0..shape.len()).map(|other| (if other == dim { end - size } else { 0 }, 1));
+            whole.rearranged(Step::Cut(cuts.collect()), shape)
         };
         sizes.iter().map(part).collect()
     }
@@ -181,11 +231,18 @@ impl Lazy {
         Ok(Self::derived(Step::Concat(dim), parts, Encoding::plain(dtype), shape))
     }
 
+    /// Quantized as [`Tensor::quantize`] would do it.
+    #[cfg(feature = "python")]
+    pub fn quantize(self: &Arc<Self>, bits: usize, block: Option<&[usize]>, dialect: Dialect) -> Result<Arc<Self>> {
+        let format = QuantFormat::choose(self.encoding.dtype()?, &self.shape, bits, block, dialect)?;
+        Ok(Self::derived(Step::Quantize, vec![self.clone()], Encoding::Quantized(Arc::new(format)), self.shape.clone()))
+    }
+
     /// How a file would hold it, which differs for a transposed quantized matrix.
     pub fn file_encoding(&self) -> Encoding {
         let transposed = match &self.origin {
             Origin::Held(value, _) => matches!(&**value, Value::Quantized(quantized) if quantized.is_transposed()),
-            Origin::Derived(..) => true,
+            Origin::Derived(step, _) => matches!(step, Step::Transpose(..)),
             Origin::Stored(..) | Origin::Unmade(_) => false,
         };
         match &self.encoding {
@@ -198,67 +255,33 @@ impl Lazy {
     pub fn data_len(&self) -> usize {
         match (self.file_encoding().stored_len(&self.shape), &self.origin) {
             (Ok(len), _) => len,
-            (Err(_), Origin::Stored(archive, entry, _)) => archive.index.entry(*entry).len(),
+            (Err(_), Origin::Stored(Stored { archive, entry, .. })) => archive.index.entry(*entry).len(),
             (Err(_), _) => 0,
+        }
+    }
+
+    /// About how many bytes of files it is made of.
+    pub(super) fn stored_len(&self) -> u64 {
+        match &self.origin {
+            Origin::Stored(Stored { archive, entry, .. }) => {
+                archive.index.entry(*entry).encoding.stored_len(&self.shape).unwrap_or(0) as u64
+            }
+            Origin::Derived(Step::Cut(_), _) => self.data_len() as u64,
+            Origin::Derived(_, inputs) => inputs.iter().map(|input| input.stored_len()).fold(0, u64::saturating_add),
+            Origin::Held(..) | Origin::Unmade(_) => 0,
         }
     }
 
     /// Whether the tensor that it makes lies in memory that nothing else can reach.
     pub fn is_private(&self) -> bool {
         match &self.origin {
-            Origin::Stored(..) | Origin::Derived(Step::Cast | Step::Concat(_), _) => true,
+            Origin::Stored(..)
+            | Origin::Derived(Step::Cast | Step::Concat(_) | Step::Decode(_) | Step::Quantize, _) => true,
             Origin::Held(value, _) => Some(value.dtype()) != self.dtype(),
             Origin::Unmade(_) | Origin::Derived(Step::Make(_), _) => false,
             Origin::Derived(_, inputs) => inputs[0].is_private(),
         }
     }
-
-    /// A number that tied recipes share, and that others seldom do.
-    pub fn anchor(&self) -> usize {
-        match &self.origin {
-            Origin::Stored(archive, entry, _) => {
-                Arc::as_ptr(archive).addr() ^ archive.index.entry(*entry).leader as usize
-            }
-            Origin::Held(value, witness) => witness.as_ref().map_or(value.as_ptr().addr(), Tensor::identity),
-            Origin::Unmade(initial) => Arc::as_ptr(initial).addr(),
-            Origin::Derived(Step::Make(maker), _) => Arc::as_ptr(maker).addr(),
-            Origin::Derived(Step::Narrow(_, start), inputs) => inputs[0].anchor().wrapping_add(*start),
-            Origin::Derived(_, inputs) => inputs[0].anchor(),
-        }
-    }
-
-    /// Whether both are the same tensor, rather than equal ones.
-    pub fn is_tied_to(&self, other: &Self) -> bool {
-        (&self.encoding, &self.shape) == (&other.encoding, &other.shape)
-            && match (&self.origin, &other.origin) {
-                (Origin::Stored(own, a, _), Origin::Stored(other, b, _)) => {
-                    Arc::ptr_eq(own, other) && own.index.entry(*a).leader == own.index.entry(*b).leader
-                }
-                (Origin::Held(own, None), Origin::Held(other, None)) => own.is_same_view(other),
-                (Origin::Held(_, Some(own)), Origin::Held(_, Some(other))) => own.is_same(other),
-                (Origin::Unmade(own), Origin::Unmade(other)) => Arc::ptr_eq(own, other),
-                (Origin::Derived(step, own), Origin::Derived(other_step, other)) => {
-                    step == other_step
-                        && own.len() == other.len()
-                        && own.iter().zip(other).all(|(a, b)| a.is_tied_to(b))
-                }
-                _ => false,
-            }
-    }
-}
-
-/// For each of `recipes`, the position of the first that it is tied to.
-pub(super) fn leaders<'a>(recipes: impl ExactSizeIterator<Item = &'a Lazy>) -> Vec<usize> {
-    let mut seen = foldhash::HashMap::<usize, smallvec::SmallVec<[(usize, &Lazy); 1]>>::default();
-    seen.reserve(recipes.len());
-    let leader = |(position, recipe): (usize, &'a Lazy)| {
-        let candidates = seen.entry(recipe.anchor()).or_default();
-        candidates.iter().find(|(_, other)| other.is_tied_to(recipe)).map(|&(leader, _)| leader).unwrap_or_else(|| {
-            candidates.push((position, recipe));
-            position
-        })
-    };
-    recipes.enumerate().map(leader).collect()
 }
 
 impl Step {
@@ -267,23 +290,12 @@ impl Step {
         let tensor = Tensor::from(value);
         let result = match *self {
             Self::Transpose(first, second) => tensor.transpose(first as isize, second as isize),
-            Self::Narrow(dim, start) => tensor.narrow(dim as isize, start as isize, shape[dim]),
+            Self::Cut(ref cuts) => {
+                let array = tensor.array_anywhere("slicing")?;
+                array.view(array.geometry().cut(cuts, shape)).map(Tensor::from)
+            }
             _ => tensor.reshape(&shape.iter().map(|&extent| extent as isize).collect::<Vec<_>>()),
         };
         result?.value()
-    }
-}
-
-impl PartialEq for Step {
-    fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Cast, Self::Cast) | (Self::Reshape, Self::Reshape) => true,
-            (Self::Transpose(a, b), Self::Transpose(c, d)) | (Self::Narrow(a, b), Self::Narrow(c, d)) => {
-                (a, b) == (c, d)
-            }
-            (Self::Concat(own), Self::Concat(other)) => own == other,
-            (Self::Make(own), Self::Make(other)) => Arc::ptr_eq(own, other),
-            _ => false,
-        }
     }
 }

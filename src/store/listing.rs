@@ -8,8 +8,10 @@ use super::archive::{Archive, Policy};
 use super::lazy::Lazy;
 use super::lineage::Numbering;
 use super::module::Tree;
+use super::options::Options;
 use super::{KeyRemapper, TensorSnapshot};
-use crate::{LayoutMap, Result};
+use crate::formats::Index;
+use crate::{Error, LayoutMap, Result};
 
 pub(super) struct Listing {
     pub archive: Arc<Archive>,
@@ -17,36 +19,76 @@ pub(super) struct Listing {
 }
 
 struct Renamed {
-    /// By position in the index.
-    names: Vec<String>,
-    /// Whether the remapper chose the indices in each name.
-    is_numbered: Vec<bool>,
+    /// The positions in the index that are shown.
+    order: Vec<u32>,
+    /// By position in the index: the name, and whether the remapper chose the indices in it.
+    names: Vec<(String, bool)>,
     positions: HashMap<String, u32>,
 }
 
+/// What is left of `name` in the part that `key` selects. A tensor that is itself selected keeps its last part.
+fn within<'a>(name: &'a str, key: Option<&str>) -> Option<&'a str> {
+    match name.strip_prefix(key.unwrap_or_default())? {
+        rest if key.is_none() => Some(rest),
+        "" => name.rsplit('.').next(),
+        rest => rest.strip_prefix('.'),
+    }
+}
+
+fn no_such_key(index: &Index, key: &str) -> Error {
+    const LISTED: usize = 12;
+    let names = || index.order().iter().map(|&position| index.name(index.entry(position)));
+    let mut outer = key.rmatch_indices('.').map(|(dot, _)| &key[..dot]);
+    let known = outer.find(|outer| names().any(|name| LayoutMap::covers(outer, name)));
+    let (mut parts, skipped) = (Vec::new(), known.map_or(0, |known| known.len() + 1));
+    for name in names().filter(|name| known.is_none_or(|known| LayoutMap::covers(known, name))) {
+        let part = name.get(skipped..).and_then(|rest| rest.find('.')).map_or(name, |dot| &name[..skipped + dot]);
+        parts.extend((parts.len() < LISTED && !parts.contains(&part)).then_some(part));
+    }
+    Error::Value(format!("no tensor lies under key={key:?}; there are some under {parts:?}"))
+}
+
+impl Renamed {
+    fn new(index: &Index, options: &Options, target: Option<&Tree>) -> Result<Self> {
+        let chosen =
+            |&position: &u32| Some((position, within(index.name(index.entry(position)), options.key.as_deref())?));
+        let (order, stored): (Vec<_>, Vec<_>) = index.order().iter().filter_map(chosen).unzip();
+        if let Some(key) = options.key.as_deref().filter(|_| order.is_empty()) {
+            return Err(no_such_key(index, key));
+        }
+        let (shown, is_numbered) =
+            options.remapper.as_ref().unwrap_or(&KeyRemapper::new()).remap_for(&stored, target)?;
+        let positions = shown.iter().cloned().zip(order.iter().copied()).collect();
+        let mut names = vec![Default::default(); index.order().len()];
+        order
+            .iter()
+            .zip(shown.into_iter().zip(is_numbered))
+            .for_each(|(&position, name)| names[position as usize] = name);
+        Ok(Self { order, names, positions })
+    }
+}
+
 impl Listing {
-    pub fn new(archive: Arc<Archive>, remapper: Option<&KeyRemapper>, target: Option<&Tree>) -> Result<Self> {
-        let index = &archive.index;
-        let rename = |remapper: &KeyRemapper| {
-            let stored: Vec<_> =
-                (0..index.order().len() as u32).map(|position| index.name(index.entry(position))).collect();
-            let (names, is_numbered) =
-                remapper.remap_for(&stored, target).map_err(|error| error.about(archive.source.name()))?;
-            Ok::<_, crate::Error>(Renamed { positions: names.iter().cloned().zip(0..).collect(), names, is_numbered })
-        };
-        Ok(Self { renamed: remapper.map(rename).transpose()?, archive })
+    pub fn new(archive: Arc<Archive>, options: &Options, target: Option<&Tree>) -> Result<Self> {
+        let renames = options.key.is_some() || options.remapper.is_some();
+        let renamed = renames.then(|| Renamed::new(&archive.index, options, target)).transpose();
+        Ok(Self { renamed: renamed.map_err(|error| error.about(archive.name()))?, archive })
+    }
+
+    fn order(&self) -> &[u32] {
+        self.renamed.as_ref().map_or(self.archive.index.order(), |renamed| &renamed.order)
     }
 
     pub fn name(&self, position: u32) -> &str {
         match &self.renamed {
-            Some(renamed) => &renamed.names[position as usize],
+            Some(renamed) => &renamed.names[position as usize].0,
             None => self.archive.index.name(self.archive.index.entry(position)),
         }
     }
 
-    /// The names, in the order of the data.
+    /// The names, in the order in which they were saved.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
-        self.archive.index.order().iter().map(|&position| self.name(position))
+        self.order().iter().map(|&position| self.name(position))
     }
 
     pub fn find(&self, name: &str) -> Option<u32> {
@@ -63,7 +105,7 @@ impl Listing {
         let mut snapshot = TensorSnapshot::new(name.into(), Lazy::stored(&self.archive, position, policy));
         snapshot.id = entry.id;
         snapshot.lineage = snapshot.lineage.overridden(&index.labels.layout, index.name(entry));
-        if self.renamed.as_ref().is_some_and(|renamed| renamed.is_numbered[position as usize]) {
+        if self.renamed.as_ref().is_some_and(|renamed| renamed.names[position as usize].1) {
             snapshot.lineage.numbering = Numbering::Target;
         }
         snapshot.lineage = snapshot.lineage.overridden(layout, name);
@@ -71,6 +113,6 @@ impl Listing {
     }
 
     pub fn snapshots(&self, policy: Policy, layout: &LayoutMap) -> Vec<TensorSnapshot> {
-        self.archive.index.order().iter().map(|&position| self.snapshot(position, policy, layout)).collect()
+        self.order().iter().map(|&position| self.snapshot(position, policy, layout)).collect()
     }
 }

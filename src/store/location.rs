@@ -1,49 +1,142 @@
-//! Where a store's bytes are, and what a path without an extension means.
+//! Where a store's bytes are, and which file a path stands for.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::error::{Result, bail};
-use crate::io::Source;
+use super::archive::Archive;
+use crate::error::{Error, Result, bail};
+use crate::formats::shards::names::{INDEX_SUFFIX, choose};
+use crate::io::{Bucket, Folder, LocalFolder, RemoteFolder, Source};
+
+/// How often a checkpoint may be replaced while it is being opened.
+const ATTEMPTS: usize = 32;
 
 #[derive(Clone)]
+#[cfg_attr(not(all(unix, feature = "python")), allow(dead_code))]
 pub(super) enum Location {
+    /// A file, the folder of a checkpoint, or the name under which shards were saved.
     File(PathBuf),
+    /// The same on a server, by its key.
+    Remote(Arc<dyn Bucket>, String),
     /// An archive, and the name of a file inside it.
     Zip(PathBuf, String),
     /// A file that the caller opened.
-    #[cfg_attr(not(all(unix, feature = "python")), allow(dead_code))]
     Open(Arc<Source>),
     /// Bytes in memory; none until something is saved.
     Memory(Option<Arc<Source>>),
 }
 
-/// `path` with `.bpk` added, if it has no extension.
-pub(super) fn with_default_extension(path: &Path) -> Option<PathBuf> {
+/// `path` with `extension` added, if it has none.
+pub(super) fn with_default_extension(path: &Path, extension: &str) -> Option<PathBuf> {
     let names_a_file = path.file_name().is_some() && !path.to_string_lossy().ends_with(std::path::is_separator);
-    (names_a_file && path.extension().is_none()).then(|| path.with_extension("bpk"))
+    (names_a_file && path.extension().is_none()).then(|| path.with_extension(extension))
+}
+
+/// The index of the shards that are saved as `path`.
+pub(super) fn index_of(path: &Path) -> PathBuf {
+    let mut index = path.as_os_str().to_owned();
+    index.push(INDEX_SUFFIX);
+    index.into()
+}
+
+/// The prefix of `key`, with its slash, and the name after that.
+pub(super) fn split_key(key: &str) -> (&str, &str) {
+    key.split_at(key.rfind('/').map_or(0, |slash| slash + 1))
 }
 
 impl Location {
-    /// Opens it for reading. With `auto_extension`, a path without one may stand for the `.bpk` beside it.
-    pub fn open(&self, auto_extension: bool) -> Result<Arc<Source>> {
+    /// Reads the index. With `auto_extension`, a path without one may stand for the `.bpk` beside it.
+    pub fn open(&self, auto_extension: bool, verify: bool) -> Result<Archive> {
         let source = match self {
-            Self::File(path) => {
-                match with_default_extension(path).filter(|extended| auto_extension && extended.exists()) {
-                    Some(extended) if path.is_file() => bail!(
-                        Value,
-                        "both {} and {} exist; name the second in full, or pass auto_extension=False for the first",
-                        path.display(),
-                        extended.display()
-                    ),
-                    Some(extended) => Source::open(&extended)?,
-                    None => Source::open(path)?,
-                }
-            }
-            Self::Zip(archive, member) => Source::open_zip_member(archive, member)?,
-            Self::Open(source) | Self::Memory(Some(source)) => return Ok(source.clone()),
+            Self::File(path) => return open_steadily(|| find_file(path, auto_extension), verify),
+            Self::Remote(bucket, key) => return open_steadily(|| find_object(bucket, key, auto_extension), verify),
+            Self::Zip(archive, member) => Arc::new(Source::open_zip_member(archive, member)?),
+            Self::Open(source) | Self::Memory(Some(source)) => source.clone(),
             Self::Memory(None) => bail!(Value, "the store is empty; save into it first"),
         };
-        Ok(Arc::new(source))
+        Archive::open(source, None, verify)
+    }
+}
+
+/// A file, and the folder that it is in.
+type Found = (Source, Arc<dyn Folder>);
+
+/// A save removes the old shards right after its index is in place. So if the index has changed, a failure is no one's fault.
+fn open_steadily(find: impl Fn() -> Result<Found>, verify: bool) -> Result<Archive> {
+    let (mut found, mut attempts) = (find()?, 1);
+    loop {
+        let root = Arc::new(found.0);
+        let error = match Archive::open(root.clone(), Some(found.1), verify) {
+            Err(error @ (Error::Io { .. } | Error::Format(_))) if attempts < ATTEMPTS && root.can_be_reopened() => {
+                error
+            }
+            outcome => return outcome,
+        };
+        match find() {
+            Ok(again) if !again.0.is_same_version(&root) => (found, attempts) = (again, attempts + 1),
+            _ => return Err(error),
+        }
+    }
+}
+
+/// A checkpoint may turn from one file into shards or back, so the file is tried once more after its index.
+fn file_or_index(open: impl Fn(&str) -> Result<Source>) -> Result<Source> {
+    let or_else = |outcome: Result<Source>, suffix| {
+        outcome.or_else(|error| if error.is_not_found() { open(suffix) } else { Err(error) })
+    };
+    or_else(or_else(open(""), INDEX_SUFFIX), "")
+}
+
+fn find_in(folder: Arc<dyn Folder>, name: impl std::fmt::Display) -> Result<Found> {
+    let files = folder.list()?;
+    let chosen = choose(&files).map_err(|error| error.about(name))?;
+    let whole = chosen.strip_suffix(INDEX_SUFFIX).unwrap_or(chosen);
+    Ok((file_or_index(|suffix| folder.open(&[whole, suffix].concat()))?, folder))
+}
+
+fn find_file(path: &Path, auto_extension: bool) -> Result<Found> {
+    let exists = |extended: &PathBuf| auto_extension && (extended.exists() || index_of(extended).exists());
+    let path = match with_default_extension(path, "bpk").filter(exists) {
+        Some(extended) if path.is_file() => bail!(
+            Value,
+            "both {} and {} exist; name the second in full, or pass auto_extension=False for the first",
+            path.display(),
+            extended.display()
+        ),
+        Some(extended) => extended,
+        None if path.is_dir() => {
+            let folder = current_snapshot(path).unwrap_or_else(|| path.into());
+            return find_in(Arc::new(LocalFolder(folder.clone())), folder.display());
+        }
+        None => path.into(),
+    };
+    let source = file_or_index(|suffix| Source::open(&if suffix.is_empty() { path.clone() } else { index_of(&path) }))?;
+    Ok((source, Arc::new(LocalFolder(path.parent().unwrap_or(&path).into()))))
+}
+
+/// The files of the main branch, if `folder` is a model's in Hugging Face's cache.
+fn current_snapshot(folder: &Path) -> Option<PathBuf> {
+    let commit = std::fs::read_to_string(folder.join("refs/main")).ok()?;
+    let snapshot = folder.join("snapshots").join(commit.trim());
+    (commit.trim().bytes().all(|digit| digit.is_ascii_hexdigit()) && snapshot.is_dir()).then_some(snapshot)
+}
+
+fn find_object(bucket: &Arc<dyn Bucket>, key: &str, auto_extension: bool) -> Result<Found> {
+    let folder = |prefix: String| Arc::new(RemoteFolder(bucket.clone(), prefix));
+    let (prefix, name) = split_key(key);
+    if name.is_empty() {
+        return find_in(folder(prefix.into()), bucket.url(key).display());
+    }
+    let mut found = file_or_index(|suffix| bucket.open(&[key, suffix].concat()));
+    if auto_extension && !name.contains('.') && found.as_ref().is_err_and(Error::is_not_found) {
+        found = file_or_index(|suffix| bucket.open(&[key, ".bpk", suffix].concat()))
+            .or_else(|error| if error.is_not_found() { found } else { Err(error) });
+    }
+    let inside = folder(format!("{key}/"));
+    match found {
+        Err(error) if error.is_not_found() && inside.list().is_ok_and(|files| !files.is_empty()) => {
+            find_in(inside, bucket.url(key).display())
+        }
+        found => Ok((found?, folder(prefix.into()))),
     }
 }

@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::archive::{Archive, Request};
-use super::lazy::{Lazy, Maker, Origin, Step};
+use super::archive::Archive;
+use super::fetch::Request;
+use super::lazy::{Lazy, Maker, Origin, Step, Stored};
 use super::{TensorSnapshot, upload};
 use crate::cuda::Targets;
 use crate::error::{BoxError, Error, Result, SnapshotFailure, bail};
-use crate::tensor::{Array, Move, Place, Tensor, Value, copy_all};
+use crate::parallel::progress::{self, Flow, Reporter};
+use crate::tensor::quant::quantize;
+use crate::tensor::{Array, Encoding, Move, Place, Tensor, Value, copy_all};
 
 /// The value of each snapshot. `copying` says that the caller will copy them, which makes checking them cheap.
 pub(crate) fn materialize(snapshots: &[&TensorSnapshot], copying: bool) -> Result<Vec<Value>> {
@@ -21,6 +24,16 @@ pub(crate) fn materialize(snapshots: &[&TensorSnapshot], copying: bool) -> Resul
     let mut uploaded = upload::upload(&uploaded)?.into_iter();
     let mut others = materialize(&others, copying)?.into_iter();
     Ok(snapshots.iter().filter_map(|one| if one.is_uploaded() { uploaded.next() } else { others.next() }).collect())
+}
+
+/// [`materialize`] with a report of the bytes read.
+pub(super) fn materialize_reporting(
+    snapshots: &[&TensorSnapshot],
+    copying: bool,
+    reporter: Option<&Reporter>,
+) -> Result<Vec<Value>> {
+    let total = || snapshots.iter().map(|snapshot| snapshot.lazy().stored_len()).fold(0, u64::saturating_add);
+    progress::track(reporter, Flow::Read, total, || materialize(snapshots, copying))
 }
 
 /// Downloads those of `values` whose snapshots ask for the CPU.
@@ -54,7 +67,7 @@ pub(super) fn evaluate_all(snapshots: &[&TensorSnapshot], copying: bool) -> Resu
 /// What to fetch from each file, in the order in which [`Evaluation`] will ask for it.
 #[derive(Default)]
 struct Wanted<'a> {
-    files: Vec<(&'a Archive, Vec<Request>)>,
+    files: Vec<(&'a Archive, Vec<Request<'a>>)>,
     /// An input that several recipes share, such as a fused tensor, is made once.
     inputs: HashSet<*const Lazy>,
     closures: usize,
@@ -64,16 +77,16 @@ impl<'a> Wanted<'a> {
     fn add(&mut self, lazy: &'a Lazy, name: &str, copying: bool, is_changed: bool) -> Result<()> {
         let dtype = lazy.encoding.dtype().map_err(|error| error.about_tensor(name));
         match &lazy.origin {
-            Origin::Stored(archive, entry, policy) => {
-                let dtype = dtype.map_err(|error| error.about(archive.source.name()))?;
+            Origin::Stored(stored @ Stored { archive, policy, .. }) => {
+                let dtype = dtype.map_err(|error| error.about(archive.name()))?;
                 if is_changed && policy.zero_copy == Some(true) {
                     bail!(
                         Value,
-                        "{}: adapting tensor {name:?} takes a copy; leave out zero_copy=True",
-                        archive.source.name()
+                        "{}: tensor {name:?} is not stored as it is wanted, which takes a copy; leave out zero_copy=True",
+                        archive.name()
                     );
                 }
-                let request = Request { entry: *entry, dtype, policy: *policy, copying: copying || is_changed };
+                let request = Request { stored, dtype, copying: copying || is_changed };
                 match self.files.iter_mut().rfind(|(known, _)| std::ptr::eq(*known, &**archive)) {
                     Some((_, requests)) => requests.push(request),
                     None => self.files.push((archive, vec![request])),
@@ -82,7 +95,8 @@ impl<'a> Wanted<'a> {
             Origin::Held(..) | Origin::Unmade(_) => {}
             Origin::Derived(step, inputs) => {
                 self.closures += usize::from(matches!(step, Step::Make(_)));
-                let is_changed = is_changed || matches!(step, Step::Cast | Step::Concat(_));
+                let is_changed =
+                    is_changed || matches!(step, Step::Cast | Step::Concat(_) | Step::Decode(_) | Step::Quantize);
                 for input in inputs {
                     if self.inputs.insert(Arc::as_ptr(input)) {
                         self.add(input, name, copying || matches!(step, Step::Make(_)), is_changed)?;
@@ -105,7 +119,7 @@ impl Evaluation<'_> {
     fn evaluate(&mut self, lazy: &Lazy, name: &str) -> Result<Value> {
         let dtype = lazy.encoding.dtype()?;
         let (step, inputs) = match &lazy.origin {
-            Origin::Stored(archive, ..) => {
+            Origin::Stored(Stored { archive, .. }) => {
                 let file = self.files.iter_mut().rfind(|(known, _)| std::ptr::eq(*known, &**archive));
                 return Ok(file
                     .and_then(|(_, values)| values.next())
@@ -128,6 +142,18 @@ impl Evaluation<'_> {
             Step::Concat(dim) => {
                 let parts = values.into_iter().map(|part| part.cast(dtype)).collect::<Result<Vec<_>>>()?;
                 Array::concat(&parts, *dim as isize, dtype).and_then(|whole| Value::Dense(whole).on(parts[0].device()))
+            }
+            Step::Decode(coding) => {
+                let decoded = coding.decode(values[0].as_array()?.contiguous_bytes().unwrap_or_default());
+                let file =
+                    if let Origin::Stored(stored) = &inputs[0].origin { Some(stored.archive.name()) } else { None };
+                return decoded
+                    .map(Value::Dense)
+                    .map_err(|error| file.into_iter().fold(error.about_tensor(name), Error::about));
+            }
+            Step::Quantize => {
+                let Encoding::Quantized(format) = &lazy.encoding else { unreachable!("it was chosen with the step") };
+                quantize(&values.swap_remove(0).as_array()?.on_host()?, &format.scheme).map(Value::Quantized)
             }
             _ => step.rearrange(values.swap_remove(0), &lazy.shape),
         };

@@ -4,8 +4,17 @@ pub mod adapters;
 mod aliasing;
 mod apply;
 mod archive;
+#[cfg(feature = "python")]
+mod capture;
 mod commit;
 mod container;
+#[cfg(feature = "python")]
+mod convert;
+#[cfg(feature = "python")]
+mod examine;
+mod fetch;
+#[cfg(feature = "python")]
+mod fill;
 mod filter;
 mod lazy;
 mod lineage;
@@ -14,17 +23,27 @@ mod location;
 mod materialize;
 mod module;
 mod moving;
+mod on_disk;
+mod on_server;
 mod options;
+#[cfg(feature = "python")]
+mod ranks;
 mod remap;
 mod renumber;
 mod report;
 mod save;
+mod saving;
+mod sharding;
+mod slice;
 mod snapshot;
 mod state_dict;
 #[allow(clippy::module_inception)]
 mod store;
+mod stream;
+mod ties;
 mod upload;
 mod verify;
+mod writer;
 
 pub use filter::PathFilter;
 pub use module::{Module, Visitor};
@@ -38,5 +57,6 @@ pub use verify::Verification;
 
 #[cfg(feature = "python")]
 pub(crate) use {
-    apply::Rules, apply::apply, commit::Commit, module::Tree, moving::move_module, save::Contents, save::collect,
+    apply::Rules, apply::apply, capture::Captured, commit::Commit, convert::Quantization, convert::Recipe,
+    examine::Listed, fill::fill, module::Tree, moving::move_module, save::Contents, save::collect,
 };

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::adapters::Adapter;
 use super::archive::Policy;
 use super::{KeyRemapper, PathFilter, Store};
-use crate::{BoolStore, DType, DeviceMap, LayoutMap, Scalar};
+use crate::parallel::progress::Reporter;
+use crate::{BoolStore, DType, DeviceMap, Format, LayoutMap, Result, Scalar};
 
 #[derive(Clone)]
 pub(super) struct Options {
@@ -23,6 +24,10 @@ pub(super) struct Options {
     pub devices: DeviceMap,
     pub layout: LayoutMap,
     pub bool_store: Option<BoolStore>,
+    pub format: Option<Format>,
+    pub max_shard_size: Option<u64>,
+    pub key: Option<String>,
+    pub progress: Option<Reporter>,
     pub filter: Option<PathFilter>,
     pub remapper: Option<KeyRemapper>,
     pub from_adapter: Option<Arc<dyn Adapter>>,
@@ -45,6 +50,10 @@ impl Default for Options {
             devices: DeviceMap::default(),
             layout: LayoutMap::default(),
             bool_store: None,
+            format: None,
+            max_shard_size: None,
+            key: None,
+            progress: None,
             filter: None,
             remapper: None,
             from_adapter: None,
@@ -105,7 +114,7 @@ impl Store {
         self.set(|options| options.durable = durable)
     }
 
-    /// Whether a path without an extension gets `.bpk`. On by default.
+    /// Whether a path without an extension gets `.bpk`, or that of the [format](Self::format). On by default.
     pub fn auto_extension(mut self, enable: bool) -> Self {
         if enable != self.options.auto_extension {
             self.forget_file();
@@ -141,6 +150,29 @@ impl Store {
     /// How to save bool tensors. By default each keeps the spelling that it was loaded with.
     pub fn bool_store(self, store: BoolStore) -> Self {
         self.set(|options| options.bool_store = Some(store))
+    }
+
+    /// The format to save in. By default the path's extension picks it, and any but `.safetensors` means Burnpack.
+    pub fn format(self, format: Format) -> Self {
+        self.set(|options| options.format = Some(format))
+    }
+
+    /// Saves shards with up to this many bytes of tensors each, and their index as the path with `.index.json` added.
+    pub fn max_shard_size(self, bytes: u64) -> Self {
+        self.set(|options| options.max_shard_size = Some(bytes))
+    }
+
+    /// Reads only the tensors under this dotted path, such as `"state_dict"`, and takes it off their names.
+    pub fn key(mut self, key: &str) -> Self {
+        self.forget_names();
+        self.set(|options| options.key = (!key.is_empty()).then(|| key.into()))
+    }
+
+    /// Calls `report` now and then on the caller's thread, with the bytes done and the bytes in all.
+    ///
+    /// An error from it stops the load or the save, and changes nothing.
+    pub fn progress(self, report: impl Fn(u64, u64) -> Result<()> + Send + Sync + 'static) -> Self {
+        self.set(|options| options.progress = Some(Arc::new(report)))
     }
 
     /// Loads and saves only what `filter` chooses.

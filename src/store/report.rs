@@ -68,9 +68,9 @@ impl ApplyResult {
     /// Advice for names that differ in one way throughout.
     fn pattern(&self) -> Option<String> {
         if let Some(prefix) = common_prefix(&self.unused, &self.missing) {
-            let pattern = regex::escape(prefix);
+            let (pattern, key) = (regex::escape(prefix).replace(char::is_control, "."), &prefix[..prefix.len() - 1]);
             return Some(format!(
-                "the stored names start with {prefix:?}; remove that with remap={{r\"^{pattern}\": \"\"}}"
+                "the stored names start with {prefix:?}; select them with key={key:?}, or remove that with remap={{r\"^{pattern}\": \"\"}}"
             ));
         }
         if let Some(prefix) = common_prefix(&self.missing, &self.unused) {

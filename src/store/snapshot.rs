@@ -183,7 +183,7 @@ impl TensorSnapshot {
         }
     }
 
-    fn with_lazy(&self, lazy: Result<Arc<Lazy>>) -> Result<Self> {
+    pub(super) fn with_lazy(&self, lazy: Result<Arc<Lazy>>) -> Result<Self> {
         Ok(Self {
             lazy: lazy.and_then(Lazy::within_depth).map_err(|error| error.about_tensor(&self.path))?,
             ..self.clone()
@@ -207,6 +207,10 @@ impl TensorSnapshot {
     }
 
     pub(crate) fn lazy(&self) -> &Lazy {
+        &self.lazy
+    }
+
+    pub(super) fn lazy_handle(&self) -> &Arc<Lazy> {
         &self.lazy
     }
 

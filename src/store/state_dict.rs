@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::TensorSnapshot;
-use super::materialize::materialize;
+use super::materialize::materialize_reporting;
 use super::save::Contents;
 use crate::formats::Labels;
+use crate::parallel::progress::Reporter;
 use crate::tensor::Role;
 use crate::{LayoutMap, Result, Scalar, Tensor};
 
@@ -30,10 +31,15 @@ impl StateDict {
     }
 
     /// Makes the data of `snapshots`, once for each group that `leaders` ties.
-    pub(super) fn load(snapshots: &[TensorSnapshot], leaders: &[usize], labels: Labels) -> Result<Self> {
+    pub(super) fn load(
+        snapshots: &[TensorSnapshot],
+        leaders: &[usize],
+        labels: Labels,
+        reporter: Option<&Reporter>,
+    ) -> Result<Self> {
         let distinct: Vec<_> =
             snapshots.iter().enumerate().filter(|(at, _)| leaders[*at] == *at).map(|(_, snapshot)| snapshot).collect();
-        let mut values = materialize(&distinct, false)?.into_iter();
+        let mut values = materialize_reporting(&distinct, false, reporter)?.into_iter();
         let mut tensors: Vec<(String, Tensor)> = Vec::with_capacity(snapshots.len());
         for (snapshot, &leader) in snapshots.iter().zip(leaders) {
             let wrap = |content| Tensor::assemble(content, Role::Plain, snapshot.id, false);

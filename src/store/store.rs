@@ -1,27 +1,26 @@
 //! The store: one place that tensors are loaded from and saved to.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::adapters::adapt_for_load;
 use super::apply::{Rules, apply};
 use super::archive::Archive;
 use super::filter::select;
-use super::lazy::leaders;
 use super::listing::Listing;
-use super::location::{Location, with_default_extension};
+use super::location::Location;
 use super::module::Tree;
 use super::moving::torn_apart;
 use super::options::Options;
-use super::save::{Contents, Writer, collect, layout_of};
-use super::{ApplyResult, Module, Saved, StateDict, TensorSnapshot, Verification};
+use super::save::{Contents, layout_of};
+use super::ties::leaders;
+use super::{ApplyResult, Module, StateDict, TensorSnapshot, Verification};
 use crate::error::{Result, bail};
-use crate::formats;
-use crate::io::{AtomicFile, MemorySink, Source};
+use crate::io::Source;
 use crate::parallel::lock;
 use crate::tensor::Storage;
-use crate::{DType, LayoutMap, Scalar};
+use crate::{DType, Format, LayoutMap, Scalar};
 
 /// A [`Store`], by the name that Burn's users know.
 pub type BurnpackStore = Store;
@@ -42,7 +41,7 @@ pub type BurnpackStore = Store;
 /// # Ok::<(), fatwood::Error>(())
 /// ```
 pub struct Store {
-    location: Location,
+    pub(super) location: Location,
     pub(super) options: Options,
     opened: Mutex<Opened>,
 }
@@ -63,7 +62,7 @@ impl Clone for Store {
     }
 }
 
-fn in_memory(bytes: Storage) -> Location {
+pub(super) fn in_memory(bytes: Storage) -> Location {
     Location::Memory(Some(Arc::new(Source::in_memory("<bytes>".into(), bytes))))
 }
 
@@ -72,7 +71,7 @@ impl Store {
         Self { location, options: Options::default(), opened: Mutex::default() }
     }
 
-    /// A store for the file at `path`, which need not exist yet.
+    /// A store for the file at `path`, which need not exist yet. To read, it may be an index of shards or a folder.
     pub fn from_file(path: impl AsRef<Path>) -> Self {
         Self::at(Location::File(path.as_ref().into()))
     }
@@ -94,9 +93,14 @@ impl Store {
 
     /// A store that reads an open `file` from `start` on.
     #[cfg(all(unix, feature = "python"))]
-    pub(crate) fn from_open_file(name: std::path::PathBuf, file: std::fs::File, start: u64) -> Result<Self> {
+    pub(crate) fn from_open_file(name: PathBuf, file: std::fs::File, start: u64) -> Result<Self> {
         let len = file.metadata().map_err(|error| crate::Error::io(&name, error))?.len();
         Ok(Self::at(Location::Open(Arc::new(Source::in_file(name, file, start.min(len)..len)?))))
+    }
+
+    #[cfg(feature = "python")]
+    pub(crate) fn on_server(bucket: impl crate::io::Bucket + 'static, key: String) -> Self {
+        Self::at(Location::Remote(Arc::new(bucket), key))
     }
 
     pub(crate) fn from_storage(bytes: Storage) -> Self {
@@ -119,19 +123,19 @@ impl Store {
     fn open(&self, verify: bool) -> Result<Arc<Listing>> {
         let known = lock(&self.opened).clone();
         let archive = match known.archive {
-            Some(archive) if verify && !archive.verified => Arc::new(Archive::open(archive.source.clone(), true)?),
+            Some(archive) if verify && !archive.verified => Arc::new(archive.reopen()?),
             Some(archive) => match known.listing {
                 Some(listing) => return Ok(listing),
                 None => archive,
             },
-            None => Arc::new(Archive::open(self.location.open(self.options.auto_extension)?, verify)?),
+            None => Arc::new(self.location.open(self.options.auto_extension, verify)?),
         };
-        let listing = Arc::new(Listing::new(archive.clone(), self.options.remapper.as_ref(), None)?);
+        let listing = Arc::new(Listing::new(archive.clone(), &self.options, None)?);
         *lock(&self.opened) = Opened { archive: Some(archive), listing: Some(listing.clone()) };
         Ok(listing)
     }
 
-    fn listing(&self) -> Result<Arc<Listing>> {
+    pub(super) fn listing(&self) -> Result<Arc<Listing>> {
         self.open(self.options.policy.verify != Some(false))
     }
 
@@ -184,6 +188,21 @@ impl Store {
         Ok(self.listing()?.archive.index.labels.layout.clone())
     }
 
+    /// The format that the content has.
+    pub fn get_format(&self) -> Result<Format> {
+        Ok(self.listing()?.archive.index.format)
+    }
+
+    /// The files that hold the tensors: one, or the shards.
+    pub fn get_files(&self) -> Result<Vec<PathBuf>> {
+        Ok(self.listing()?.archive.index.parts.iter().map(|part| part.source.path().into()).collect())
+    }
+
+    /// The name and the type of each object in a PyTorch or `.npz` file that holds no tensor, and is no plain value.
+    pub fn get_ignored(&self) -> Result<Vec<(String, String)>> {
+        Ok(self.listing()?.archive.index.ignored.clone())
+    }
+
     /// The file that a store in memory holds.
     pub fn get_bytes(&self) -> Result<&[u8]> {
         match &self.location {
@@ -211,7 +230,7 @@ impl Store {
                 Value,
                 "{}: Burn wrote this file and did not say in whose layout; pass layout=\"burn\", or \
                  layout=\"pytorch\" if it was saved for PyTorch",
-                listing.archive.source.name()
+                listing.archive.name()
             );
         }
         Ok(listing)
@@ -241,7 +260,7 @@ impl Store {
     /// Loads the tensors that the filter chooses, in the layout that they are stored in.
     pub fn load(&self) -> Result<StateDict> {
         let Contents { snapshots, labels, .. } = self.contents()?;
-        let may_tie = self.options.from_adapter.is_some() || self.listing()?.archive.index.has_ties();
+        let may_tie = self.options.from_adapter.is_some() || self.listing()?.archive.index.may_have_ties();
         let leaders: Vec<_> =
             if may_tie { leaders(snapshots.iter().map(TensorSnapshot::lazy)) } else { (0..snapshots.len()).collect() };
         let mut names = snapshots.iter().zip(&leaders).map(|(snapshot, &leader)| (snapshot, &snapshots[leader]));
@@ -249,23 +268,23 @@ impl Store {
         if let Some((own, other)) = names.find(|(own, other)| device(own) != device(other)) {
             return Err(torn_apart((other.full_path(), device(other)), (own.full_path(), device(own))));
         }
-        StateDict::load(&snapshots, &leaders, labels)
+        StateDict::load(&snapshots, &leaders, labels, self.options.progress.as_ref())
     }
 
     /// Checks every checksum, whatever the options say.
     pub fn verify_all(&self) -> Result<Verification> {
-        self.open(true)?.archive.verify()
+        self.open(true)?.archive.verify(self.options.progress.as_ref())
     }
 
     /// Loads into `module`, all or nothing.
     pub fn apply_to(&self, module: &(impl Module + ?Sized)) -> Result<ApplyResult> {
         let (tree, options) = (Tree::of(module), &self.options);
         let mut listing = self.listing_with_layout()?;
-        if let Some(remapper) = options.remapper.as_ref().filter(|remapper| remapper.needs_target()) {
-            listing = Arc::new(Listing::new(listing.archive.clone(), Some(remapper), Some(&tree))?);
+        if options.remapper.as_ref().is_some_and(|remapper| remapper.needs_target()) {
+            listing = Arc::new(Listing::new(listing.archive.clone(), options, Some(&tree))?);
         }
         let rules = Rules {
-            subject: Some(listing.archive.source.name().to_string()),
+            subject: Some(listing.archive.name().to_string()),
             filter: options.filter.clone(),
             adapter: options.from_adapter.clone(),
             layout: options.layout.clone(),
@@ -274,60 +293,9 @@ impl Store {
             devices: options.devices.clone(),
             allow_missing: options.allow_partial,
             allow_mismatches: !options.validate,
+            progress: options.progress.clone(),
             ..Rules::default()
         };
         apply(&tree, listing.snapshots(options.policy, &LayoutMap::default()), &rules)
-    }
-
-    /// Saves the state of `module`, all or nothing.
-    pub fn collect_from(&mut self, module: &(impl Module + ?Sized)) -> Result<Saved> {
-        self.write(Contents::of_module(Tree::of(module)))
-    }
-
-    /// Saves `state` with its metadata, scalars and layout, all or nothing.
-    pub fn save(&mut self, state: &StateDict) -> Result<Saved> {
-        self.write(state.contents()?)
-    }
-
-    /// Saves `snapshots`, all or nothing. Their data is made a few at a time, so it need not all fit in memory.
-    pub fn save_snapshots(&mut self, snapshots: Vec<TensorSnapshot>) -> Result<Saved> {
-        self.write(Contents { snapshots, ..Contents::default() })
-    }
-
-    pub(crate) fn write(&mut self, contents: Contents) -> Result<Saved> {
-        let options = &self.options;
-        let (snapshots, mut labels) =
-            collect(contents, options.filter.as_ref(), options.to_adapter.as_deref(), &options.layout)?;
-        if options.default_metadata {
-            labels.metadata = Self::default_metadata().into_iter().chain(labels.metadata).collect();
-        }
-        labels.metadata.extend(options.metadata.clone());
-        labels.scalars.extend(options.scalars.clone());
-
-        let writer = Writer::new(&snapshots, &labels, options.bool_store)?;
-        let mut saved = Saved { path: None, warnings: writer.warnings(&labels.layout) };
-        match &self.location {
-            Location::File(path) => {
-                let path =
-                    with_default_extension(path).filter(|_| options.auto_extension).unwrap_or_else(|| path.clone());
-                formats::check_extension(&path)?;
-                let file = AtomicFile::create(&path, writer.plan.file_len(), options.overwrite, options.durable)?;
-                writer.write(&file)?;
-                file.commit()?;
-                self.location = Location::File(path.clone());
-                saved.path = Some(path);
-            }
-            Location::Memory(_) => {
-                let memory = MemorySink::new(writer.plan.file_len())?;
-                writer.write(&memory)?;
-                self.location = in_memory(memory.finish());
-            }
-            Location::Open(source) => {
-                bail!(Value, "{}: a file object cannot be saved into; give its path", source.name())
-            }
-            Location::Zip(archive, _) => bail!(Value, "{}: a zip archive cannot be saved into", archive.display()),
-        }
-        self.forget_file();
-        Ok(saved)
     }
 }

@@ -3,22 +3,17 @@
 use foldhash::HashMap;
 
 use super::TensorSnapshot;
-use super::archive::{Archive, Request};
 use super::lazy::{Lazy, Origin, Step};
 use super::materialize::evaluate_all;
+use super::stream::{Stream, add_streams, around};
 use crate::cuda::{self, Targets};
 use crate::error::{Result, bail};
+use crate::io::{self, Extent, Scratch};
+use crate::parallel::progress::{Counter, Flow};
 use crate::tensor::{Array, DType, Device, Encoding, Storage, Value, allocate_on, byte_len};
 
 /// The bytes that are made on the host at a time, of tensors that cannot stream from a file, unless one alone is larger.
 const ROUND: usize = 64 << 20;
-
-/// A file's tensor, and the view of device memory that takes its elements in the order in which they are stored.
-struct Stream<'a> {
-    archive: &'a Archive,
-    request: Request,
-    target: Array,
-}
 
 impl TensorSnapshot {
     /// Whether making it takes new memory on a GPU.
@@ -99,7 +94,7 @@ fn room_for(lazy: &Lazy) -> Result<usize> {
 
 fn must_be_mapped(lazy: &Lazy) -> bool {
     match &lazy.origin {
-        Origin::Stored(_, _, policy) => policy.zero_copy == Some(true),
+        Origin::Stored(stored) => stored.policy.zero_copy == Some(true),
         Origin::Derived(_, inputs) => inputs.iter().any(|input| must_be_mapped(input)),
         Origin::Held(..) | Origin::Unmade(_) => false,
     }
@@ -109,10 +104,9 @@ fn must_be_mapped(lazy: &Lazy) -> bool {
 fn streamed<'a>(lazy: &'a Lazy, storage: &Storage, streams: &mut Vec<Stream<'a>>) -> Result<Option<Value>> {
     let dtype = lazy.encoding.dtype()?;
     match &lazy.origin {
-        Origin::Stored(archive, entry, policy) => {
-            let request = Request { entry: *entry, dtype, policy: *policy, copying: true };
-            let value = archive.value(&request, storage.clone())?;
-            streams.push(Stream { archive, request, target: value.as_array()? });
+        Origin::Stored(stored) if dtype == DType::Quantized => {
+            let value = stored.archive.value(stored.entry, dtype, storage.clone(), None)?;
+            streams.extend(Stream::new(stored, dtype, value.as_array()?)?);
             Ok(Some(value))
         }
         // Packed values keep their order, and only their view turns.
@@ -130,50 +124,19 @@ fn streamed<'a>(lazy: &'a Lazy, storage: &Storage, streams: &mut Vec<Stream<'a>>
     }
 }
 
-/// Undoes the steps of `lazy` on `target`, down to files' tensors. It says whether all of them allow that.
-fn add_streams<'a>(lazy: &'a Lazy, target: Array, streams: &mut Vec<Stream<'a>>) -> Result<bool> {
-    let mut view = target.geometry().clone();
-    match &lazy.origin {
-        _ if lazy.dtype() != Some(target.dtype()) => Ok(false),
-        Origin::Stored(archive, entry, policy) => {
-            let request = Request { entry: *entry, dtype: target.dtype(), policy: *policy, copying: true };
-            streams.push(Stream { archive, request, target });
-            Ok(true)
-        }
-        Origin::Derived(Step::Transpose(first, second), inputs) => {
-            view.swap(*first, *second);
-            add_streams(&inputs[0], target.view(view)?, streams)
-        }
-        Origin::Derived(Step::Reshape, inputs) => view
-            .reshaped(&inputs[0].shape)
-            .map_or(Ok(false), |view| add_streams(&inputs[0], target.view(view)?, streams)),
-        Origin::Derived(Step::Concat(dim), inputs) => {
-            let mut start = 0;
-            for input in inputs {
-                let mut window = view.clone();
-                window.stride_through(*dim, start, input.shape[*dim], 1);
-                if !add_streams(input, target.view(window)?, streams)? {
-                    return Ok(false);
-                }
-                start += input.shape[*dim];
-            }
-            Ok(true)
-        }
-        _ => Ok(false),
-    }
-}
-
 fn read(streams: &[Stream<'_>]) -> Result<()> {
-    let files =
-        || streams.chunk_by(|one, next| std::ptr::eq(one.archive, next.archive)).map(|run| &run[0].archive.source);
-    files().try_for_each(|source| source.check_unchanged())?;
-    let targets: Vec<_> = streams.iter().map(|stream| &stream.target).collect();
-    // SAFETY: no one else has seen the new memory yet.
-    unsafe {
-        cuda::upload(&targets, Targets::Fresh, |scratch, position, first, run| {
-            let Stream { archive, request, .. } = &streams[position];
-            archive.read_run(request, first, run, scratch)
-        })?;
-    }
-    files().try_for_each(|source| source.check_unchanged())
+    around(streams, || {
+        let (targets, extents): (Vec<_>, Vec<_>) =
+            streams.iter().map(|stream| (&stream.target, stream.archive.extent(&stream.unit))).unzip();
+        let counter = Counter::of(Flow::Read);
+        // SAFETY: no one else has seen the new memory yet.
+        unsafe {
+            cuda::upload(&targets, Targets::Fresh, |scratch: &mut Scratch, position, first, run| {
+                let (from, to) = extents[position].dtypes;
+                counter.add(run.len() / to.size() * from.size());
+                io::read_part(&extents[position], first, run, scratch)
+            })?;
+        }
+        extents.iter().try_for_each(Extent::check_crc)
+    })
 }

@@ -1,10 +1,16 @@
 //! Checking a whole file against its checksums.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
-use super::archive::Archive;
+use super::TensorSnapshot;
+use super::archive::{Archive, Policy};
+use super::lazy::Lazy;
 use crate::Result;
+use crate::formats::Coding;
 use crate::io::{self, Output};
+use crate::parallel::progress::{self, Flow, Reporter};
 
 /// What a check of a file covered. Damage is an error instead.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -12,25 +18,47 @@ use crate::io::{self, Output};
 pub struct Verification {
     /// The tensors that match their checksums.
     pub verified: Vec<String>,
-    /// The tensors that have none, as in every file that Burn wrote.
+    /// The tensors that have none, as in the files of Burn and of the safetensors library.
     pub unchecked: Vec<String>,
 }
 
 impl Archive {
-    pub(super) fn verify(&self) -> Result<Verification> {
-        self.source.check_unchanged()?;
-        let order = self.index.order();
-        let names = order.iter().map(|&position| self.index.name(self.index.entry(position)).to_owned()).collect();
-        if !self.index.has_checksums() {
-            return Ok(Verification { unchecked: names, verified: Vec::new() });
+    pub(super) fn verify(self: &Arc<Self>, reporter: Option<&Reporter>) -> Result<Verification> {
+        let (index, mut result) = (&self.index, Verification::default());
+        let (mut plain, mut deflated) = (BTreeSet::new(), BTreeMap::new());
+        for &position in index.order() {
+            let (entry, mut is_checked) = (index.entry(position), true);
+            let mut note = |position: u32, coding: Option<&Arc<Coding>>| {
+                let (run, packed) = (index.entry(position), coding.and_then(|coding| coding.deflated));
+                let has_sums = run.crc.is_some() || index.chunks(run).is_some();
+                plain.extend(has_sums.then_some(position));
+                deflated.extend(packed.map(|packed| (position, packed)));
+                is_checked &= has_sums || packed.is_some_and(|packed| packed.crc.is_some());
+            };
+            match &entry.form {
+                Some(form) => form.each_base(&mut |base, coding| note(index.base(base), coding)),
+                // It has no bytes here, although it may have in its file.
+                None if entry.len() == 0 && entry.encoding.dtype().is_err() => is_checked = false,
+                None => note(entry.leader, None),
+            }
+            if is_checked { &mut result.verified } else { &mut result.unchecked }.push(index.name(entry).into());
         }
-        let leaders = order.iter().filter(|&&position| self.index.entry(position).leader == position);
-        io::read(
-            &self.source,
-            leaders.map(|&position| self.job(self.index.entry(position), true, Output::Discard)).collect(),
-            false,
-        )?;
-        Ok(Verification { verified: names, unchecked: Vec::new() })
+
+        index.parts.iter().try_for_each(|part| part.source.check_unchanged())?;
+        let total = || plain.iter().chain(deflated.keys()).map(|&position| index.entry(position).len() as u64).sum();
+        progress::track(reporter, Flow::Read, total, || {
+            let units: Vec<_> = plain.iter().map(|&position| self.checking(position)).collect();
+            io::read(units.iter().map(|unit| (self.extent(unit), Output::Discard)).collect(), false)?;
+            deflated.iter().try_for_each(|(&position, packed)| {
+                let name = index.name(index.entry(position));
+                let bytes =
+                    TensorSnapshot::new(name.into(), Lazy::stored(self, position, Policy::default())).to_tensor()?;
+                packed
+                    .inflate(&bytes.as_slice()?, 0, &mut [])
+                    .map_err(|error| error.about_tensor(name).about(self.name()))
+            })
+        })?;
+        Ok(result)
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::geometry::{Geometry, byte_len};
 use super::{Allocation, DType, Device, Number, Scalar, Spelling, Storage};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 
 /// A typed view of a storage. It is always aligned and in bounds.
 #[derive(Clone)]
@@ -139,6 +139,37 @@ impl Array {
         let steps = self.geometry.strides.iter().zip(&other.geometry.strides);
         (self.as_ptr(), self.dtype, self.shape()) == (other.as_ptr(), other.dtype, other.shape())
             && steps.zip(self.shape()).all(|((own, other), &extent)| own == other || extent == 1)
+    }
+
+    /// Refuses elements that [`Self::get`] cannot give.
+    pub fn check_scalar(&self) -> Result<()> {
+        if self.dtype.is_scalar() { Ok(()) } else { Err(self.dtype.refusal("reading its numbers")) }
+    }
+
+    /// The same bytes as elements of `dtype`. If those have another size, the last dimension makes up for it.
+    pub fn reinterpreted(&self, dtype: DType) -> Result<Self> {
+        let (own, new) = (self.dtype.size(), dtype.plain()?.size());
+        let mut geometry = self.geometry.clone();
+        let mut span = self.byte_span();
+        geometry.offset = self.geometry.offset - (span.start / own) as isize;
+        if own != new {
+            let misfit = |why| Error::Value(format!("{} cannot be viewed as {dtype}: {why}", self.dtype));
+            let last = geometry.rank().checked_sub(1).ok_or_else(|| misfit("it has no dimension"))?;
+            if geometry.shape[last] > 1 && geometry.strides[last] != 1 {
+                return Err(misfit("its last dimension is not contiguous"));
+            }
+            let scale = |count: isize| match count.checked_mul(own as isize) {
+                Some(bytes) if bytes % new as isize == 0 => Ok(bytes / new as isize),
+                _ => Err(misfit("its rows are no whole number of those")),
+            };
+            for dim in 0..last {
+                geometry.strides[dim] = if geometry.shape[dim] > 1 { scale(geometry.strides[dim])? } else { 1 };
+            }
+            (geometry.shape[last], geometry.strides[last]) = (scale(geometry.shape[last] as isize)? as usize, 1);
+            geometry.offset = scale(geometry.offset)?;
+            span.end -= span.len() % new;
+        }
+        Self::new(self.storage.slice(span.clone()), dtype, &[span.len() / new])?.view(geometry)
     }
 
     /// The `index`th element in row-major order.

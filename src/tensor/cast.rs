@@ -4,9 +4,9 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::{f16, slice::HalfFloatSliceExt};
 use multiversion::multiversion;
 
-use super::DType;
 use super::cache::{CACHE_LINE, prefetch};
 use super::scalar::{Number, with_number};
+use super::{DType, float8};
 
 /// Elements that pass through f32 at a time, on the way from or to a half type.
 const BLOCK: usize = 1024;
@@ -14,11 +14,14 @@ const BLOCK: usize = 1024;
 const AHEAD: usize = 4096;
 
 /// Converts `source` into `target`. Both are aligned, and hold equally many elements.
+///
+/// The dtypes have passed [`DType::check_cast`].
 pub(crate) fn cast(source: &[u8], from: DType, target: &mut [u8], to: DType) {
     use DType::{BF16, F16, F32, F64};
     match (from, to) {
         _ if source.is_empty() => {}
         _ if from == to => target.copy_from_slice(source),
+        _ if from.is_float8() => from_float8(source, from, target, to),
         (F32, BF16) => f32_to_bf16(cast_slice(source), cast_slice_mut(target)),
         (BF16, F32) => bf16_to_f32(cast_slice(source), cast_slice_mut(target)),
         (F32, F16) => cast_slice_mut::<_, f16>(target).convert_from_f32_slice(cast_slice(source)),
@@ -32,6 +35,13 @@ fn convert<S: Number, T: Number>(source: &[u8], target: &mut [u8]) {
     for (from, to) in cast_slice::<_, S>(source).iter().zip(cast_slice_mut::<_, T>(target)) {
         *to = T::from_scalar(from.to_scalar());
     }
+}
+
+fn from_float8(source: &[u8], from: DType, target: &mut [u8], to: DType) {
+    with_number!(to, T => {
+        let table: [T; 256] = std::array::from_fn(|code| T::from_scalar(float8::decode(from, code as u8).into()));
+        source.iter().zip(cast_slice_mut::<_, T>(target)).for_each(|(&code, to)| *to = table[usize::from(code)]);
+    })
 }
 
 fn through_f32(source: &[u8], from: DType, target: &mut [u8], to: DType) {

@@ -18,6 +18,7 @@ const TASK_ROWS: usize = 64;
 impl Array {
     /// Fills `run` with elements as `dtype`, in row-major order from the `first`th on. The array is on the host.
     pub fn read_run(&self, first: usize, dtype: DType, run: &mut [u8], scratch: &mut Allocation) -> Result<()> {
+        self.dtype().check_cast(dtype)?;
         let size = self.dtype().size();
         let len = run.len() / dtype.size() * size;
         if let Some(bytes) = self.contiguous_bytes() {
@@ -52,6 +53,7 @@ impl Array {
 
     /// A row-major copy as `dtype`, in memory of its own on the same device.
     pub fn copy_as(&self, dtype: DType) -> Result<Self> {
+        self.dtype().check_cast(dtype)?;
         if self.device() != Device::Cpu {
             return Value::Dense(self.clone()).copy_to(self.device().into(), dtype.plain()?)?.as_array();
         }
@@ -125,6 +127,7 @@ impl Array {
     /// This array and `source` as views of one shape that lie apart, or `None` if there is nothing to write.
     fn aligned_with(&self, source: &Self) -> Result<Option<(Self, Self)>> {
         self.check_assignable()?;
+        source.dtype().check_cast(self.dtype())?;
         source.geometry().broadcast(self.shape())?;
         if self.numel() == 0 || self.is_same_view(source) {
             return Ok(None);
@@ -136,8 +139,7 @@ impl Array {
             Device::Cuda(_) => source.clone(),
         };
         // In the target's memory order, a transposed target is a plain run too.
-        let mut order: Shape = (0..self.shape().len()).collect();
-        order.sort_by_key(|&dim| std::cmp::Reverse(self.geometry().strides[dim].unsigned_abs()));
+        let order = self.geometry().memory_order();
         let source = source.view(source.geometry().broadcast(self.shape())?.permuted(&order))?;
         Ok(Some((self.permuted(&order)?, source)))
     }

@@ -16,8 +16,8 @@ impl Tensor {
     pub(crate) fn describe(&self) -> Result<String> {
         let value = self.value()?;
         let elements = match &value {
-            Value::Dense(array) => array.pick(&shown_indices(array.shape()))?,
-            Value::Quantized(_) => Vec::new(),
+            Value::Dense(array) if array.dtype().is_scalar() => array.pick(&shown_indices(array.shape()))?,
+            _ => Vec::new(),
         };
         Ok(Shown(self, value, elements).to_string())
     }
@@ -46,6 +46,9 @@ impl fmt::Display for Shown<'_> {
         write!(f, "{name}(")?;
         match value {
             Value::Quantized(quantized) => write!(f, "<{}>, shape={}", quantized.scheme(), tuple(quantized.shape()))?,
+            Value::Dense(array) if !array.dtype().is_scalar() => {
+                write!(f, "<{}>, shape={}", array.dtype(), tuple(array.shape()))?
+            }
             Value::Dense(array) => write_array(f, array, elements, name.len() + 1)?,
         }
         if value.device() != Device::Cpu {

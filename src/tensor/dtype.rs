@@ -8,6 +8,8 @@ use half::{bf16, f16};
 use crate::error::{Error, Result, bail};
 
 /// The type of a tensor's elements.
+///
+/// Those after `Quantized` are [for storage only](Self::is_for_storage).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -27,10 +29,23 @@ pub enum DType {
     Bool,
     /// Packed values and their scales, which [`Tensor::scheme`](crate::Tensor::scheme) describes.
     Quantized,
+    F8E4M3,
+    F8E4M3Fnuz,
+    F8E5M2,
+    F8E5M2Fnuz,
+    F8E8M0,
+    /// A byte of two 4-bit floats.
+    F4E2M1x2,
+    /// A byte of a row of 6-bit floats.
+    F6E2M3Packed,
+    /// A byte of a row of 6-bit floats.
+    F6E3M2Packed,
+    C64,
+    C128,
 }
 
 impl DType {
-    pub(crate) const ALL: [Self; 14] = [
+    pub(crate) const ALL: [Self; 24] = [
         Self::F64,
         Self::F32,
         Self::F16,
@@ -45,6 +60,16 @@ impl DType {
         Self::U8,
         Self::Bool,
         Self::Quantized,
+        Self::F8E4M3,
+        Self::F8E4M3Fnuz,
+        Self::F8E5M2,
+        Self::F8E5M2Fnuz,
+        Self::F8E8M0,
+        Self::F4E2M1x2,
+        Self::F6E2M3Packed,
+        Self::F6E3M2Packed,
+        Self::C64,
+        Self::C128,
     ];
 
     /// The name that NumPy and torch use, such as `"float32"`.
@@ -64,22 +89,82 @@ impl DType {
             Self::U8 => "uint8",
             Self::Bool => "bool",
             Self::Quantized => "quantized",
+            Self::F8E4M3 => "float8_e4m3fn",
+            Self::F8E4M3Fnuz => "float8_e4m3fnuz",
+            Self::F8E5M2 => "float8_e5m2",
+            Self::F8E5M2Fnuz => "float8_e5m2fnuz",
+            Self::F8E8M0 => "float8_e8m0fnu",
+            Self::F4E2M1x2 => "float4_e2m1fn_x2",
+            Self::F6E2M3Packed => "float6_e2m3fn_packed",
+            Self::F6E3M2Packed => "float6_e3m2fn_packed",
+            Self::C64 => "complex64",
+            Self::C128 => "complex128",
         }
     }
 
     /// The bytes of one element. Quantized data counts as plain bytes.
     pub fn size(self) -> usize {
         match self {
-            Self::F64 | Self::I64 | Self::U64 => 8,
+            Self::C128 => 16,
+            Self::F64 | Self::I64 | Self::U64 | Self::C64 => 8,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F16 | Self::BF16 | Self::I16 | Self::U16 => 2,
-            Self::I8 | Self::U8 | Self::Bool | Self::Quantized => 1,
+            _ => 1,
         }
     }
 
     /// Whether this is one of the four plain floating-point types.
     pub fn is_float(self) -> bool {
         matches!(self, Self::F64 | Self::F32 | Self::F16 | Self::BF16)
+    }
+
+    /// Whether tensors of this type are only loaded, viewed, copied, saved and handed on, and take no arithmetic.
+    ///
+    /// Of these, the 8-bit floats can be cast to the plain types. Nothing is cast to any of them.
+    pub fn is_for_storage(self) -> bool {
+        self as usize > Self::Quantized as usize
+    }
+
+    pub(crate) fn is_float8(self) -> bool {
+        matches!(self, Self::F8E4M3 | Self::F8E4M3Fnuz | Self::F8E5M2 | Self::F8E5M2Fnuz | Self::F8E8M0)
+    }
+
+    pub(crate) fn is_complex(self) -> bool {
+        matches!(self, Self::C64 | Self::C128)
+    }
+
+    /// The bits of each number, for a type whose elements are bytes with several numbers in them.
+    pub(crate) fn packed_bits(self) -> Option<usize> {
+        match self {
+            Self::F4E2M1x2 => Some(4),
+            Self::F6E2M3Packed | Self::F6E3M2Packed => Some(6),
+            _ => None,
+        }
+    }
+
+    /// Whether each element is one real number, which a [`Scalar`](crate::Scalar) holds.
+    pub(crate) fn is_scalar(self) -> bool {
+        !self.is_for_storage() || self.is_float8()
+    }
+
+    /// Refuses a cast to `target` that there is no kernel for.
+    pub(crate) fn check_cast(self, target: Self) -> Result<()> {
+        match self {
+            _ if self == target => Ok(()),
+            _ if target.is_for_storage() => Err(target.refusal(&format!("a cast from {self}"))),
+            _ if !self.is_scalar() => Err(self.refusal(&format!("a cast to {target}"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// The error for an `operation` that this type, being for storage only, does not have.
+    pub(crate) fn refusal(self, operation: &str) -> Error {
+        let way_out = match self {
+            _ if self.is_float8() => "float() decodes it, and torch() and numpy() share it",
+            _ if self.is_complex() => "torch() and numpy() share it",
+            _ => "view(uint8) shows its bytes",
+        };
+        Error::Type(format!("{self} is for storage only, so {operation} is not possible; {way_out}"))
     }
 
     /// The smallest and largest value of an integer type.

@@ -148,6 +148,38 @@ impl Geometry {
         position
     }
 
+    /// The dimensions from the widest stride to the narrowest.
+    pub fn memory_order(&self) -> Shape {
+        let mut order: Shape = (0..self.rank()).collect();
+        order.sort_by_key(|&dim| std::cmp::Reverse(self.strides[dim].unsigned_abs()));
+        order
+    }
+
+    /// How many elements lie before `position`. Row-major order must be the order in which they lie.
+    pub fn count_before(&self, position: usize) -> usize {
+        let Some(mut rest) = position.checked_sub(self.offset as usize) else { return 0 };
+        let (mut count, mut inner) = (0, self.numel());
+        for (extent, stride) in self.dims().filter(|&(extent, _)| extent > 1) {
+            let passed = rest / stride as usize;
+            if passed >= extent {
+                return count + inner;
+            }
+            inner /= extent;
+            (count, rest) = (count + passed * inner, rest % stride as usize);
+        }
+        count + usize::from(rest > 0)
+    }
+
+    /// The most elements that lie between one and the next, on the same terms.
+    pub fn widest_gap(&self) -> usize {
+        let (mut reach, mut widest) = (1, 0);
+        for (extent, stride) in self.dims().rev().filter(|&(extent, _)| extent > 1) {
+            widest = widest.max(stride - reach);
+            reach += stride * (extent as isize - 1);
+        }
+        widest as usize
+    }
+
     pub fn insert(&mut self, dim: usize, extent: usize, stride: isize) {
         self.shape.insert(dim, extent);
         self.strides.insert(dim, stride);
@@ -167,6 +199,16 @@ impl Geometry {
                 self.strides[dim] *= step;
             }
         }
+    }
+
+    /// The positions of each dimension that a first one and a step give, as many as `shape` says. They are in range.
+    pub fn cut(&self, cuts: &[(usize, isize)], shape: &[usize]) -> Self {
+        let mut part = self.clone();
+        cuts.iter()
+            .zip(shape)
+            .enumerate()
+            .for_each(|(dim, (&(start, step), &len))| part.stride_through(dim, start, len, step));
+        part
     }
 
     pub fn swap(&mut self, first: usize, second: usize) {

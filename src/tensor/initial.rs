@@ -54,6 +54,7 @@ impl Initial {
     pub fn copy_to(&self, device: Device, dtype: DType) -> Result<Self> {
         cuda::check(device)?;
         byte_len(&self.shape, dtype.plain()?.size())?;
+        self.dtype().check_cast(dtype)?;
         let mut dtypes = self.dtypes.clone();
         dtypes.extend((dtype != self.dtype()).then_some(dtype));
         Ok(Self { shape: self.shape.clone(), fill: self.fill, dtypes, device, made: OnceLock::new() })
@@ -89,6 +90,7 @@ impl Initial {
     }
 
     fn draw(&self) -> Result<Array> {
+        DType::F64.check_cast(self.dtypes[0])?;
         let dtype = self.dtype();
         if self.device == Device::Cpu {
             return Array::build(dtype, &self.shape, |bytes| {

@@ -10,6 +10,7 @@ mod device;
 mod display;
 mod dtype;
 mod factory;
+mod float8;
 #[cfg(feature = "python")]
 mod foreign;
 mod geometry;
@@ -55,6 +56,6 @@ pub(crate) use strided::gather;
 pub(crate) use transfer::{Move, allocate_on, copy_all, move_all};
 pub(crate) use transpose::transpose;
 pub(crate) use value::{Encoding, Value};
-pub(crate) use views::infer_shape;
+pub(crate) use views::{infer_shape, kept_lines};
 #[cfg(feature = "python")]
 pub(crate) use {foreign::Foreign, geometry::Strides};

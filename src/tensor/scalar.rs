@@ -40,6 +40,10 @@ impl Scalar {
 
     /// Writes the value as one element. Unlike a cast, it refuses to wrap around.
     pub(crate) fn write(self, dtype: DType, element: &mut [u8]) -> Result<()> {
+        if dtype.is_for_storage() {
+            element.fill(0);
+            return if f64::from_scalar(self) == 0.0 { Ok(()) } else { Err(dtype.refusal("writing a number")) };
+        }
         if let Some((min, max)) = dtype.integer_range()
             && !self.truncated().is_some_and(|value| (min..=max).contains(&value))
         {
@@ -49,7 +53,11 @@ impl Scalar {
         Ok(())
     }
 
+    /// One element of a dtype that [is scalar](DType::is_scalar).
     pub(crate) fn read(dtype: DType, element: &[u8]) -> Self {
+        if dtype.is_float8() {
+            return super::float8::decode(dtype, element[0]).into();
+        }
         with_number!(dtype, T => bytemuck::pod_read_unaligned::<T>(element).to_scalar())
     }
 }
@@ -192,7 +200,7 @@ impl Number for Flag {
     }
 }
 
-/// Evaluates `$body` with `$T` as the [`Number`] type of `$dtype`.
+/// Evaluates `$body` with `$T` as the [`Number`] type of `$dtype`, which is not for storage only.
 #[rustfmt::skip]
 macro_rules! with_number {
     ($dtype:expr, $T:ident => $body:expr) => {
@@ -208,8 +216,8 @@ macro_rules! with_number {
             DType::U64 => { type $T = u64; $body }
             DType::U32 => { type $T = u32; $body }
             DType::U16 => { type $T = u16; $body }
-            DType::U8 | DType::Quantized => { type $T = u8; $body }
             DType::Bool => { type $T = $crate::tensor::Flag; $body }
+            _ => { type $T = u8; $body }
         }
     };
 }

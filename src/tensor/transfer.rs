@@ -39,6 +39,7 @@ pub(crate) fn copy_all(mut moves: Vec<Move>, targets: Targets) -> Result<Vec<Val
         {
             *value = Value::Dense(quantized.on_host()?.dequantize(Default::default())?);
         }
+        value.dtype().check_cast(*dtype)?;
         let len =
             if value.dtype() == *dtype { value.nbytes() } else { byte_len(value.shape(), dtype.plain()?.size())? };
         wanted.push((*place, len));
@@ -129,6 +130,7 @@ impl Array {
 
     /// The elements at `indices` in row-major order, wherever they are.
     pub fn pick(&self, indices: &[usize]) -> Result<Vec<Scalar>> {
+        self.check_scalar()?;
         if self.device() == Device::Cpu {
             return Ok(indices.iter().map(|&index| self.get(index)).collect());
         }

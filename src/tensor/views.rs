@@ -1,7 +1,7 @@
 //! Tensors that show another's memory in a different arrangement.
 
 use super::geometry::{Geometry, Shape, byte_len, resolve_dim};
-use super::{Tensor, Value};
+use super::{DType, Tensor, Value};
 use crate::error::{Result, bail};
 
 /// One entry of a subscript, with Python's meaning.
@@ -49,6 +49,11 @@ impl Tensor {
             *geometry = view;
             Ok(())
         })
+    }
+
+    /// The same bytes as elements of `dtype`. If those have another size, the last dimension makes up for it.
+    pub fn view_dtype(&self, dtype: DType) -> Result<Self> {
+        Ok(self.array_anywhere("view()")?.reinterpreted(dtype)?.into())
     }
 
     /// Merges the dimensions from `start` to `end`, both included.
@@ -147,21 +152,48 @@ impl Tensor {
     /// What `tensor[subscripts]` is in Python.
     pub fn slice(&self, subscripts: &[Subscript]) -> Result<Self> {
         self.viewed("indexing", |geometry| {
-            let count = |wanted: fn(&Subscript) -> bool| subscripts.iter().filter(|entry| wanted(entry)).count();
-            let taken = count(|entry| matches!(entry, Subscript::At(_) | Subscript::Range { .. }));
-            let Some(left) = geometry.rank().checked_sub(taken) else {
-                bail!(Index, "{taken} indices are too many for shape {:?}", geometry.shape);
-            };
-            if count(|entry| *entry == Subscript::Ellipsis) > 1 {
-                bail!(Index, "an index can have only one ellipsis");
-            }
-            let mut dim = 0;
+            let (mut dim, left) = (0, ellipsis_len(subscripts, &geometry.shape)?);
             for subscript in subscripts {
                 dim += apply(geometry, dim, *subscript, left)?;
             }
             Ok(())
         })
     }
+}
+
+/// The dimensions of `shape` that `subscripts` leave to an ellipsis.
+fn ellipsis_len(subscripts: &[Subscript], shape: &[usize]) -> Result<usize> {
+    let count = |wanted: fn(&Subscript) -> bool| subscripts.iter().filter(|entry| wanted(entry)).count();
+    let taken = count(|entry| matches!(entry, Subscript::At(_) | Subscript::Range { .. }));
+    let Some(left) = shape.len().checked_sub(taken) else {
+        bail!(Index, "{taken} indices are too many for shape {shape:?}");
+    };
+    if count(|entry| *entry == Subscript::Ellipsis) > 1 {
+        bail!(Index, "an index can have only one ellipsis");
+    }
+    Ok(left)
+}
+
+/// What `subscripts` keep of each dimension of `shape`, as a view of a line of that length; and the shape that results.
+pub(crate) fn kept_lines(subscripts: &[Subscript], shape: &[usize]) -> Result<(Vec<Geometry>, Shape)> {
+    let (left, mut result) = (ellipsis_len(subscripts, shape)?, Shape::new());
+    let mut lines: Vec<_> = shape.iter().map(|&extent| Geometry::contiguous(&[extent])).collect();
+    let mut rest = lines.iter_mut();
+    for &subscript in subscripts {
+        match subscript {
+            Subscript::NewAxis => result.push(1),
+            Subscript::Ellipsis => result.extend(rest.by_ref().take(left).map(|line| line.shape[0])),
+            _ => {
+                let Some(line) = rest.next() else { unreachable!("they were counted") };
+                apply(line, 0, subscript, 0)?;
+                result.extend(line.shape.first().copied());
+                *line = line.coalesced();
+            }
+        }
+    }
+    result.extend(rest.map(|line| line.shape[0]));
+    byte_len(&result, 1)?;
+    Ok((lines, result))
 }
 
 impl Value {

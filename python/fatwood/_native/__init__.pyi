@@ -22,11 +22,48 @@ from fatwood._typing import (
 )
 
 __all__ = [
-    "DEBUG_BUILD", "VERSION", "Adapter", "ApplyResult", "Buffer", "Contents", "DType", "Device", "KeyRemapper",
-    "Mismatch", "Parameter", "PathFilter", "Store", "Tensor", "TensorSnapshot", "Verification", "_unpickle",
-    "adopt_arrays", "apply", "arange", "collect", "device_count", "from_dlpack", "from_numpy", "full", "full_like",
-    "get_num_threads", "initial", "is_available", "manual_seed", "move_module", "ones", "ones_like", "rand", "randn",
-    "set_num_threads", "synchronize", "tensor", "zeros", "zeros_like",
+    "DEBUG_BUILD",
+    "VERSION",
+    "Adapter",
+    "ApplyResult",
+    "Buffer",
+    "Captured",
+    "Contents",
+    "DType",
+    "Device",
+    "KeyRemapper",
+    "Mismatch",
+    "Parameter",
+    "PathFilter",
+    "Store",
+    "Tensor",
+    "TensorSnapshot",
+    "Verification",
+    "_unpickle",
+    "adopt_arrays",
+    "apply",
+    "arange",
+    "collect",
+    "device_count",
+    "fill",
+    "from_dlpack",
+    "from_numpy",
+    "full",
+    "full_like",
+    "get_num_threads",
+    "initial",
+    "is_available",
+    "manual_seed",
+    "move_module",
+    "ones",
+    "ones_like",
+    "rand",
+    "randn",
+    "set_num_threads",
+    "synchronize",
+    "tensor",
+    "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 _Size: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -96,7 +133,7 @@ class Tensor(Operations):
     def is_contiguous(self) -> builtins.bool: ...
     def is_floating_point(self) -> builtins.bool: ...
     def reshape(self, *shape: _Size) -> Tensor: ...
-    def view(self, *shape: _Size) -> Tensor: ...
+    def view(self, *shape: _Size | DTypeLike) -> Tensor: ...
     def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor: ...
     def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor: ...
     def t(self) -> Tensor: ...
@@ -236,7 +273,12 @@ def adopt_arrays(values: tuple[Any, ...]) -> tuple[Any, ...]: ...
 def from_numpy(array: npt.NDArray[Any]) -> Tensor: ...
 def from_dlpack(source: Any) -> Tensor: ...
 def _unpickle(
-    cls: type[Tensor], file: bytes, requires_grad: bool, persistent: bool, device: DeviceLike | None = None
+    cls: type[Tensor],
+    file: bytes,
+    requires_grad: bool,
+    persistent: bool,
+    device: DeviceLike | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor: ...
 def is_available() -> bool: ...
 def device_count() -> int: ...
@@ -293,6 +335,7 @@ class TensorSnapshot:
     @property
     def layout(self) -> LayoutName | None: ...
     def to_tensor(self) -> Tensor: ...
+    def __getitem__(self, key: Any, /) -> Tensor: ...
     def replace(
         self, path: str | None = None, *, container_stack: Sequence[str] | None = None, tensor_id: int | None = None
     ) -> TensorSnapshot: ...
@@ -397,6 +440,9 @@ class Contents:
     ) -> Contents: ...
 
 @final
+class Captured: ...
+
+@final
 class Store:
     @staticmethod
     def from_file(path: str) -> Store: ...
@@ -421,7 +467,31 @@ class Store:
     def load_into(self, target: StateDict) -> None: ...
     def apply_to(self, module: object) -> ApplyResult: ...
     def write(self, contents: Contents) -> list[str]: ...
+    @staticmethod
+    def on_server(bucket: object, key: str) -> Store: ...
+    def format(self) -> str: ...
+    def files(self) -> list[str]: ...
+    def ignored(self) -> list[tuple[str, str]]: ...
+    def capture(self, contents: Contents) -> Captured: ...
+    def write_captured(self, captured: Captured) -> list[str]: ...
+    def name_shards(self, count: int) -> list[str]: ...
+    def adopt_shards(self, files: Sequence[str]) -> None: ...
+    def entries(self) -> list[tuple[TensorSnapshot, int | None, str | None]]: ...
+    def summarize(self, snapshots: Iterable[TensorSnapshot]) -> list[dict[str, Any] | None]: ...
+    def compare(self, pairs: Sequence[tuple[TensorSnapshot, TensorSnapshot]]) -> list[tuple[bool, float | None]]: ...
+    def convert(
+        self,
+        source: Store,
+        dtype: DTypeLike | None,
+        layout: str | None,
+        kinds: Mapping[str, str],
+        bits: int | None,
+        block: _Size | None,
+        burn: str,
+        quantize_filter: Filter | None,
+    ) -> tuple[list[tuple[list[str], str | None, list[str]]], list[str]]: ...
 
+def fill(parts: Sequence[tuple[TensorSnapshot, Sequence[int], Any]]) -> None: ...
 def collect(contents: Contents, filter: Filter | None, adapter: AdapterLike | None) -> list[TensorSnapshot]: ...
 def apply(
     module: object,

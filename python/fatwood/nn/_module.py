@@ -179,6 +179,11 @@ class Module(Tree):
         slots = self._members(_native.Tensor)
         return "\n".join(f"({name}): {type(slot).__name__}({slot.shape}, {slot.dtype})" for name, slot in slots)
 
+    def _repr_html_(self) -> str:
+        from fatwood import _html
+
+        return _html.of_module(self)
+
     def __repr__(self) -> str:
         own = self.extra_repr().splitlines()
         children = [f"({name}): {child!r}" for name, child in self._members(Module)]

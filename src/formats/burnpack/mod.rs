@@ -10,17 +10,18 @@ mod cbor;
 mod dtype;
 mod parse;
 mod placement;
-mod plan;
 mod record;
 mod scheme;
+mod write;
 
-pub(crate) use parse::read_index;
-pub(crate) use plan::{Plan, Planned};
+pub(super) use parse::read_index;
+pub(super) use record::seal;
+pub(super) use write::{check, write_head};
 
 const MAGIC: &[u8; 4] = b"NRUB";
 const VERSION: u16 = 1;
 const HEADER: usize = 10;
-const ALIGNMENT: u64 = 256;
+pub(super) const ALIGNMENT: u64 = 256;
 
 /// Whether a file that starts with `head` is a Burnpack, or the first bytes of one.
 pub(super) fn recognizes(head: &[u8]) -> bool {

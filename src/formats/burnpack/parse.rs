@@ -1,12 +1,14 @@
 //! From the head of a file to a checked index.
 
+use std::sync::Arc;
+
 use minicbor::Decoder;
 
 use super::cbor::Reader;
 use super::record::{self, Record};
 use super::{HEADER, VERSION, dtype, placement};
 use crate::error::{Error, Result, bail};
-use crate::formats::{Entry, Index, Layout};
+use crate::formats::{Entry, Format, Index, Layout};
 use crate::io::Source;
 use crate::limits::{MAX_INDEX_BYTES, MAX_RANK, MAX_TENSORS};
 use crate::tensor::quant::Packing;
@@ -16,7 +18,7 @@ use crate::tensor::{Allocation, ParamId, Scalar};
 const MIN_ENTRY_BYTES: usize = 32;
 
 /// Reads the index of a file that starts with `start`. With `verify`, our seal on it is checked first.
-pub(crate) fn read_index(source: &Source, start: &[u8], verify: bool) -> Result<Index> {
+pub(in crate::formats) fn read_index(source: &Arc<Source>, start: &[u8], verify: bool) -> Result<Index> {
     let mut head = Allocation::zeroed(head_len(start, source.len())?)?;
     source.read_at(&mut head, 0)?;
     let damaged = || Error::Checksum("the index is damaged: it does not match its checksum; get the file again".into());
@@ -25,7 +27,7 @@ pub(crate) fn read_index(source: &Source, start: &[u8], verify: bool) -> Result<
         return Err(damaged());
     }
 
-    let mut index = Index::default();
+    let mut index = Index::new(Format::Burnpack, source);
     let record = read_top_level(&head[HEADER..], &mut index)?;
     if record.is_some() && seal.is_none() {
         return Err(damaged());
@@ -36,7 +38,7 @@ pub(crate) fn read_index(source: &Source, start: &[u8], verify: bool) -> Result<
         release.is_some_and(|release| ["0.19.", "0.20.", "0.21."].iter().any(|old| release.starts_with(old)));
     index.check_sizes(packs_flat.then_some(Packing::Flat))?;
     match record {
-        Some(record) => record.apply(&mut index)?,
+        Some(record) => record.apply(&mut index, head.last_chunk().copied().map_or(0, u64::from_le_bytes))?,
         None => index.labels.layout = Layout::Burn.into(),
     }
     let data_start = placement::locate_data(source, head.len() as u64, &index)?;

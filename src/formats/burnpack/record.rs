@@ -20,7 +20,6 @@ pub(super) const KEY_PREFIX: &str = "fatwood.v";
 const HASH: &str = "xxh3-64";
 /// The encoded key `index_checksum` and the head of its eight bytes.
 const SEAL: &[u8] = b"\x6eindex_checksum\x48";
-const CHUNK_SIZES: std::ops::RangeInclusive<usize> = 256..=64 << 20;
 
 /// Whether `head`, the header and the index, ends in a seal, and if so whether that holds.
 pub(super) fn check_seal(head: &[u8]) -> Option<bool> {
@@ -28,11 +27,12 @@ pub(super) fn check_seal(head: &[u8]) -> Option<bool> {
     sealed.ends_with(SEAL).then(|| checksum(sealed) == u64::from_le_bytes(*sum))
 }
 
-/// Fills in the seal of a finished header and index.
-pub(super) fn seal(head: &mut [u8]) {
-    if let Some((sealed, sum)) = head.split_last_chunk_mut() {
-        *sum = checksum(sealed).to_le_bytes();
-    }
+/// Fills in the seal of a finished header and index, and returns it.
+pub(in crate::formats) fn seal(head: &mut [u8]) -> u64 {
+    let (sealed, seal) = head.split_at_mut(head.len() - size_of::<u64>());
+    let sum = checksum(sealed);
+    seal.copy_from_slice(&sum.to_le_bytes());
+    sum
 }
 
 /// Writes the key and the record, with zeros for `chunks` checksums, whose position goes into `sums_at`.
@@ -114,12 +114,13 @@ impl<'a> Record<'a> {
     }
 
     /// Checks the record against the tensors, which are sorted by name, and enters it in `index`.
-    pub fn apply(self, index: &mut Index) -> Result<()> {
+    pub fn apply(self, index: &mut Index, seal: u64) -> Result<()> {
         if self.hash != HASH {
             bail!(Format, "the checksums are of the unknown kind {:?}; a newer fatwood may read them", self.hash);
         }
-        if !CHUNK_SIZES.contains(&self.chunk) || !self.chunk.is_power_of_two() || self.layout.whole.is_none() {
-            bail!(Format, "fatwood's record lacks a layout or a usable chunk size");
+        let (sums, rest) = self.sums.as_chunks();
+        if self.layout.whole.is_none() || !rest.is_empty() {
+            bail!(Format, "fatwood's record lacks a layout, or has a part of a checksum");
         }
         for name in self.packed_flat {
             match index.find(name).map(|position| &mut index.entries[position as usize].encoding) {
@@ -141,19 +142,7 @@ impl<'a> Record<'a> {
             index.entries[position as usize].leader = leader;
         }
 
-        let mut chunks = 0usize;
-        for (position, entry) in (0..).zip(&mut index.entries) {
-            if entry.leader == position {
-                entry.first_sum = chunks as u32;
-                chunks = chunks.saturating_add(entry.len().div_ceil(self.chunk));
-            }
-        }
-        let (sums, rest) = self.sums.as_chunks();
-        if sums.len() != chunks || !rest.is_empty() {
-            bail!(Format, "the tensors have {chunks} chunks, but there are {} bytes of checksums", self.sums.len());
-        }
-        index.sums = Some((self.chunk, sums.iter().map(|sum| u64::from_le_bytes(*sum)).collect()));
         index.labels.layout = self.layout;
-        Ok(())
+        index.set_checksums(self.chunk, sums.iter().map(|sum| u64::from_le_bytes(*sum)).collect(), seal)
     }
 }

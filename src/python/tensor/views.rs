@@ -4,11 +4,11 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::PyTensor;
-use crate::ops;
 use crate::python::errors::value_error;
 use crate::python::nested::{integers, spread};
 use crate::python::subscript::{only_basic, subscripts};
 use crate::python::{factory, operands};
+use crate::{DType, ops};
 
 #[pymethods]
 impl PyTensor {
@@ -19,10 +19,13 @@ impl PyTensor {
         self.0.view(&extents).or_else(|_| self.work(shape.py(), |tensor| tensor.reshape(&extents))).map(Self)
     }
 
-    /// Like `reshape`, but an error where that would copy.
+    /// Like `reshape`, but an error where that would copy. Given a dtype, it shows the same bytes as that.
     #[pyo3(signature = (*shape))]
     fn view(&self, shape: &Bound<'_, PyTuple>) -> PyResult<Self> {
-        Ok(Self(self.0.view(&spread(shape)?)?))
+        match spread(shape) {
+            Ok(extents) => Ok(Self(self.0.view(&extents)?)),
+            Err(error) => Ok(Self(self.0.view_dtype(shape.extract::<(DType,)>().map_err(|_| error)?.0)?)),
+        }
     }
 
     /// Merges the dimensions from `start_dim` to `end_dim`.

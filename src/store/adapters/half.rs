@@ -5,7 +5,7 @@ use crate::DType;
 use crate::error::{Result, bail};
 use crate::store::TensorSnapshot;
 use crate::store::container::same_kind;
-use crate::store::lazy::leaders;
+use crate::store::ties::leaders;
 
 /// Batch norm is left out, because small variances underflow in f16.
 const DEFAULT_MODULES: [&str; 15] = [

@@ -15,22 +15,35 @@ const MAX_BLOCK_EXTENT: usize = 255;
 /// Elements that one thread quantizes at a time.
 const TASK: usize = 1 << 18;
 
-/// Symmetric quantization: each block's largest magnitude becomes the largest value.
-pub(super) fn quantize(array: &Array, bits: usize, block: Option<&[usize]>, dialect: Dialect) -> Result<Quantized> {
-    let (value, largest) = match bits {
-        8 => (QuantValue::Q8S, 127f32),
-        4 => (QuantValue::Q4S, 7f32),
-        _ => bail!(Value, "quantize() takes 8 or 4 bits, not {bits}"),
-    };
-    if !array.dtype().is_float() {
-        bail!(Type, "quantize() needs a floating-point tensor, not {}", array.dtype());
+impl QuantFormat {
+    /// The format that quantizing a tensor of `dtype` and `shape` gives.
+    pub fn choose(
+        dtype: DType,
+        shape: &[usize],
+        bits: usize,
+        block: Option<&[usize]>,
+        dialect: Dialect,
+    ) -> Result<Self> {
+        let value = match bits {
+            8 => QuantValue::Q8S,
+            4 => QuantValue::Q4S,
+            _ => bail!(Value, "quantize() takes 8 or 4 bits, not {bits}"),
+        };
+        if !dtype.is_float() {
+            bail!(Type, "quantize() needs a floating-point tensor, not {dtype}");
+        }
+        if let Some(block) = block {
+            check_block(shape, block)?;
+        }
+        Ok(plan(shape, value, block.map(Shape::from_slice), dialect).0)
     }
-    let shape = array.shape();
-    if let Some(block) = block {
-        check_block(shape, block)?;
-    }
-    let block = block.map(Shape::from_slice);
-    let extents = scheme(value, block.clone(), dialect).block_over(shape);
+}
+
+/// Symmetric quantization to a scheme that was [chosen](QuantFormat::choose) for `array`: each block's largest
+/// magnitude becomes the largest value.
+pub(crate) fn quantize(array: &Array, scheme: &QuantScheme) -> Result<Quantized> {
+    let (shape, QuantScheme { value, block, dialect, .. }) = (array.shape(), scheme.clone());
+    let (largest, extents) = (f32::from((1u8 << (value.bits() - 1)) - 1), scheme.block_over(shape));
     let floats = match array.contiguous_bytes() {
         Some(_) if array.dtype() == DType::F32 => array.clone(),
         _ => array.copy_as(DType::F32)?,

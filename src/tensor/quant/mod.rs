@@ -12,6 +12,7 @@ pub use scheme::{Dialect, QuantScheme, QuantValue, ScaleType};
 
 pub(crate) use data::{QuantFormat, Quantized};
 pub(crate) use decode::Decoder;
+pub(crate) use encode::quantize;
 pub(crate) use scheme::QuantStore;
 
 use super::{Tensor, Value};
@@ -32,7 +33,9 @@ impl Tensor {
     /// # Ok::<(), fatwood::Error>(())
     /// ```
     pub fn quantize(&self, bits: usize, block: Option<&[usize]>, dialect: Dialect) -> Result<Self> {
-        Ok(Value::Quantized(encode::quantize(&self.array("quantize()")?, bits, block, dialect)?).into())
+        let array = self.array("quantize()")?;
+        let format = QuantFormat::choose(array.dtype(), array.shape(), bits, block, dialect)?;
+        Ok(Value::Quantized(quantize(&array, &format.scheme)?).into())
     }
 
     /// The f32 numbers that a quantized tensor stands for. Any other tensor is returned as it is.

@@ -1,48 +1,21 @@
-//! Reading Hugging Face's safetensors format.
-//!
-//! ```text
-//! | index length: u64 | JSON index | data, without a gap |
-//! ```
+//! From the head of a file to a checked index.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::{Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
 
-use super::{Entry, Index, Layout};
+use super::{DTYPES, HEADER, METADATA, record};
 use crate::error::{Error, Result, bail};
+use crate::formats::{Entry, Format, Index, Layout};
 use crate::io::Source;
 use crate::limits::{MAX_INDEX_BYTES, MAX_RANK, MAX_TENSORS};
 use crate::tensor::{Allocation, DType, Encoding, Shape};
 
-const HEADER: usize = size_of::<u64>();
-const METADATA: &str = "__metadata__";
-
-const DTYPES: [(&str, DType); 13] = [
-    ("F32", DType::F32),
-    ("BF16", DType::BF16),
-    ("F16", DType::F16),
-    ("F64", DType::F64),
-    ("I64", DType::I64),
-    ("I32", DType::I32),
-    ("I16", DType::I16),
-    ("I8", DType::I8),
-    ("U64", DType::U64),
-    ("U32", DType::U32),
-    ("U16", DType::U16),
-    ("U8", DType::U8),
-    ("BOOL", DType::Bool),
-];
-
-/// The index length of a file that starts with `head`, if it is a safetensors file. The format has no magic number.
-pub(super) fn index_len(head: &[u8]) -> Option<u64> {
-    let (len, rest) = head.split_first_chunk::<HEADER>()?;
-    (len[4..] == [0; 4] && rest.first() == Some(&b'{')).then(|| u64::from_le_bytes(*len))
-}
-
-pub(super) fn read_index(source: &Source, len: u64) -> Result<Index> {
+pub(in crate::formats) fn read_index(source: &Arc<Source>, len: u64, verify: bool) -> Result<Index> {
     if len > MAX_INDEX_BYTES as u64 {
         bail!(Limit, "the index takes {len} bytes, more than the limit of {MAX_INDEX_BYTES}");
     }
@@ -54,7 +27,10 @@ pub(super) fn read_index(source: &Source, len: u64) -> Result<Index> {
     let mut text = Allocation::zeroed(len as usize)?;
     source.read_at(&mut text, HEADER as u64)?;
 
-    let (mut parser, mut reading) = (serde_json::Deserializer::from_slice(&text), Reading::default());
+    let seal = record::read_seal(&text, verify)?;
+
+    let mut parser = serde_json::Deserializer::from_slice(&text);
+    let mut reading = Reading { index: Index::new(Format::Safetensors, source), refusal: None };
     if let Err(error) = parser.deserialize_map(&mut reading).and_then(|()| parser.end()) {
         return Err(reading.refusal.unwrap_or_else(|| Error::Format(format!("the index is not valid: {error}"))));
     }
@@ -70,6 +46,7 @@ pub(super) fn read_index(source: &Source, len: u64) -> Result<Index> {
     if index.labels.metadata.get("producer").is_none_or(|producer| producer != "burn") {
         index.labels.layout = Layout::PyTorch.into();
     }
+    record::apply(&mut index, seal)?;
     Ok(index)
 }
 
@@ -127,7 +104,6 @@ fn read_shape<'a, D: Deserializer<'a>>(parser: D) -> Result<Shape, D::Error> {
 }
 
 /// The index so far, and why the reading stopped if that is no fault of the JSON.
-#[derive(Default)]
 struct Reading {
     index: Index,
     refusal: Option<Error>,
@@ -158,7 +134,7 @@ impl<'a> Visitor<'a> for &mut Reading {
 
 impl Reading {
     fn add(&mut self, name: &str, description: Description<'_>) -> Result<()> {
-        let Description { dtype: Text(dtype), shape, data_offsets } = description;
+        let Description { dtype: Text(dtype), mut shape, data_offsets } = description;
         if self.index.entries.len() == MAX_TENSORS {
             bail!(Limit, "the index lists more tensors than the limit of {MAX_TENSORS}");
         }
@@ -166,7 +142,7 @@ impl Reading {
             bail!(Limit, "it has more dimensions than the limit of {MAX_RANK}");
         }
         let encoding = match DTYPES.iter().find(|(spelling, _)| *spelling == dtype) {
-            Some(&(_, dtype)) => Encoding::plain(dtype),
+            Some(&(_, dtype)) => encoding(dtype, &mut shape),
             None => Encoding::Unreadable(format!("its dtype {dtype:?} is not supported").into()),
         };
         let first = self.index.extents.len() as u32;
@@ -175,5 +151,17 @@ impl Reading {
         let entry = Entry::new(&mut self.index, name, shape, encoding, data_offsets)?;
         self.index.entries.push(entry);
         Ok(())
+    }
+}
+
+/// The file counts the numbers in a row of a packed dtype, and we count its bytes.
+fn encoding(dtype: DType, shape: &mut [usize]) -> Encoding {
+    let Some(bits) = dtype.packed_bits() else { return Encoding::plain(dtype) };
+    match shape.last_mut().and_then(|row| Some((row.checked_mul(bits)?, row))) {
+        Some((row_bits, row)) if row_bits.is_multiple_of(8) => {
+            *row = row_bits / 8;
+            Encoding::plain(dtype)
+        }
+        _ => Encoding::Unreadable(format!("its rows of {bits}-bit numbers do not fill whole bytes").into()),
     }
 }

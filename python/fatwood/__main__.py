@@ -1,0 +1,5 @@
+"""`python -m fatwood`."""
+
+from fatwood._cli import main
+
+raise SystemExit(main())

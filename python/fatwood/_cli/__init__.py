@@ -1,0 +1,65 @@
+"""The `fatwood` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import fatwood
+from fatwood._cli import convert, demo, diff, inspect, verify
+from fatwood._cli.common import Exit, complain, emit, explain
+
+COMMANDS = {"inspect": inspect, "convert": convert, "verify": verify, "diff": diff, "demo": demo}
+CODES = """exit codes:
+  0  done; the files are sound, or the same
+  1  the files differ, or with --strict some tensors have no checksums
+  2  the arguments are wrong
+  3  a file is damaged, or is no checkpoint
+  4  the system or a server refused"""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fatwood",
+        description="Look into, convert, check and compare checkpoints: Burnpack, safetensors, PyTorch and NumPy.",
+        epilog=CODES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"fatwood {fatwood.__version__}")
+    parser.add_argument("--json", action="store_true", help="print one JSON object, also for an error")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        own = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(own)
+        own.add_argument(
+            "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object, also for an error"
+        )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+            code: Exit = COMMANDS[options.command].run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Whoever read the output has seen enough. The flush at exit must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.CLOSED
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return Exit.INTERRUPTED
+    except (fatwood.Error, OSError, ImportError, MemoryError, UnicodeError) as error:
+        message = explain(error)
+        complain(f"error: {message}")
+        if options.json:
+            emit({"error": message, "type": type(error).__name__})
+        return Exit.of(error)
+    return code

@@ -1,0 +1,138 @@
+"""Stream any checkpoint into a .bpk or .safetensors one, and print what changed."""
+
+from __future__ import annotations
+
+import argparse
+
+import fatwood
+from fatwood import _text
+from fatwood._cli.common import SOURCE, Exit, add_selection, chosen, emit, progress_bar, say, table
+
+DTYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+KINDS = {
+    "linear": ("Linear", "linear layers, whose weights are transposed"),
+    "embedding": ("Embedding", "embeddings, and any other layers that are the same in both layouts"),
+    # Its names are those of all norms, and it has a counter besides.
+    "norm": ("BatchNorm", "norms, whose weight and bias are Burn's gamma and beta"),
+}
+
+
+def _pair(text: str) -> tuple[str, str]:
+    """A pattern may have an equals sign of its own, so the last one counts."""
+    left, separator, right = text.rpartition("=")
+    if not separator:
+        raise argparse.ArgumentTypeError(f"{text!r} has no equals sign")
+    return left, right
+
+
+def _label(text: str) -> tuple[str, str]:
+    _pair(text)
+    key, _, value = text.partition("=")
+    return key, value
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", help=SOURCE)
+    parser.add_argument("target", help="a path or a URL, whose extension picks the format")
+    add_selection(parser)
+    parser.add_argument(
+        "--rename",
+        action="append",
+        default=[],
+        type=_pair,
+        metavar="REGEX=TEXT",
+        help="rename, before --filter applies; repeatable",
+    )
+    parser.add_argument(
+        "--renumber", action="store_true", help="close the gaps in lists of layers, which Burn does not have"
+    )
+    parser.add_argument("--dtype", choices=[*DTYPES.values(), *DTYPES], help="cast the floating-point tensors")
+
+    quantizing = parser.add_argument_group("quantizing")
+    quantizing.add_argument(
+        "--quantize", type=int, choices=[8, 4], metavar="BITS", help="8 or 4; for the matrices called weight"
+    )
+    quantizing.add_argument(
+        "--quantize-only", action="append", metavar="REGEX", help="for the matrices that match instead; repeatable"
+    )
+    quantizing.add_argument(
+        "--block", type=int, nargs="+", metavar="N", help="a scale for each block, not for each tensor"
+    )
+    quantizing.add_argument(
+        "--burn", choices=["0.21", "0.22"], default="0.21", help="the release of Burn that must read them"
+    )
+
+    layout = parser.add_argument_group(
+        "layout",
+        "A file does not say what its layers are, so patterns must. Each is repeatable, and the first that matches counts.",
+    )
+    layout.add_argument("--layout", choices=["burn", "pytorch"], help="whose names and shapes the target follows")
+    layout.add_argument("--from-layout", choices=["burn", "pytorch"], help="the source's, whatever it records")
+    for flag, (kind, meaning) in KINDS.items():
+        layout.add_argument(
+            f"--{flag}",
+            dest="kinds",
+            action="append",
+            default=[],
+            type=lambda pattern, kind=kind: (pattern, kind),
+            metavar="REGEX",
+            help=meaning,
+        )
+    layout.add_argument(
+        "--kind",
+        dest="kinds",
+        action="append",
+        type=_pair,
+        metavar="REGEX=KIND",
+        help="others: MultiheadAttention, PReLU",
+    )
+
+    saving = parser.add_argument_group("saving")
+    saving.add_argument("--overwrite", action="store_true", help="replace the target if it exists")
+    saving.add_argument(
+        "--format", choices=["burnpack", "safetensors"], help="for a target whose extension does not say"
+    )
+    saving.add_argument("--max-shard-size", metavar="SIZE", help="write shards of up to this size, such as 5GB")
+    saving.add_argument(
+        "--metadata", action="append", default=[], type=_label, metavar="KEY=TEXT", help="add metadata; repeatable"
+    )
+
+
+def run(options: argparse.Namespace) -> Exit:
+    remap = fatwood.KeyRemapper()
+    for pattern, replacement in options.rename:
+        remap = remap.add_pattern(pattern, replacement)
+    kinds: dict[str, str] = {}
+    for pattern, kind in options.kinds:
+        kinds.setdefault(pattern, kind)
+    source = fatwood.open(options.source, layout=options.from_layout) if options.from_layout else options.source
+    with progress_bar("converting") as progress:
+        changes = fatwood.convert(
+            source,
+            options.target,
+            key=options.key,
+            remap=remap.renumber() if options.renumber else remap,
+            filter=chosen(options),
+            layout=options.layout,
+            kinds=kinds,
+            dtype=DTYPES.get(options.dtype, options.dtype),
+            quantize=options.quantize,
+            block=options.block,
+            burn=options.burn,
+            quantize_filter=options.quantize_only,
+            metadata=dict(options.metadata),
+            overwrite=options.overwrite,
+            format=options.format,
+            max_shard_size=options.max_shard_size,
+            progress=progress,
+        )
+    if options.json:
+        emit({"target": options.target, "changes": changes})
+        return Exit.DONE
+    rows = []
+    for change in changes:
+        steps = (f"renamed to {change['name']}" if step == "renamed" else step for step in change["steps"])
+        rows.append((", ".join(change["sources"]), ", ".join(steps)))
+    table(rows)
+    say(f"wrote {options.target}, with {_text.counted(len(changes), 'change')}")
+    return Exit.DONE

@@ -1,0 +1,30 @@
+"""Checkpoints on servers. These modules only fetch and send bytes: what to ask for is decided in Rust."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from fatwood import _native
+from fatwood._errors import InvalidTypeError
+
+
+def store(url: str, storage_options: object, *, lazily: bool) -> _native.Store:
+    if not isinstance(storage_options, Mapping | None):
+        raise InvalidTypeError(f"storage_options= is a mapping, not {type(storage_options).__name__}")
+    is_hub = url.lower().startswith("hf://")
+    library, extra = ("huggingface_hub", "hub") if is_hub else ("obstore", "remote")
+    try:
+        __import__(library)
+    except ModuleNotFoundError as error:
+        scheme = url.partition("://")[0]
+        raise ModuleNotFoundError(
+            f"{scheme}:// needs {library}: pip install 'fatwood[{extra}]'", name=library
+        ) from error
+    if is_hub:
+        from fatwood._remote import hub
+
+        return _native.Store.on_server(*hub.locate(url, storage_options or {}, lazily=lazily))
+
+    from fatwood._remote import objects
+
+    return _native.Store.on_server(*objects.locate(url, storage_options or {}))

@@ -1,0 +1,219 @@
+"""Object stores and web servers, through obstore."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit, urlunsplit
+
+import obstore
+from obstore import exceptions
+from obstore.store import HTTPStore, from_url
+
+from fatwood._errors import InvalidValueError
+from fatwood._remote.common import Dropped, Ranged, changed, persistently
+
+if TYPE_CHECKING:
+    from fatwood._typing import BytesLike
+
+HEAD = 4096
+"""The bytes that come with the request that opens an object."""
+PART = 8 << 20
+MAX_PARTS = 10_000
+# A whole request may take long, as long as bytes keep coming.
+CLIENT = {"timeout": timedelta(hours=12), "read_timeout": timedelta(seconds=60)}
+RETRIES = {"max_retries": 4}
+USUAL_FILES = [
+    f"{name}{index}"
+    for name in ("model.bpk", "model.safetensors", "pytorch_model.bin")
+    for index in ("", ".index.json")
+]
+
+
+def locate(url: str, options: Mapping[str, Any]) -> tuple[Objects, str]:
+    """The bucket of `url`, and the key in it."""
+    scheme, _, rest = url.partition("://")
+    scheme, options = scheme.lower(), {"retry_config": RETRIES, **options}
+    options["client_options"] = {**CLIENT, **options.get("client_options", {})}
+    parts = urlsplit(url)
+    if not parts.netloc:
+        raise InvalidValueError(f"{url!r} names no bucket or host")
+    if scheme not in ("http", "https"):
+        # A key is taken as it is, with any question mark or percent sign.
+        bucket, _, key = rest.partition("/")
+        root = f"{scheme}://{bucket}/"
+        with _translated(root, ()):
+            return Objects(from_url(root, **options), root, ()), key
+    options["client_options"].setdefault("allow_http", scheme == "http")
+    user, _, host = parts.netloc.rpartition("@")
+    root, secrets = f"{scheme}://{host}/", (parts.query, user)
+    with _translated(root, secrets):
+        site = HTTPStore(urlunsplit((scheme, parts.netloc, "", parts.query, "")), **options)
+    return Site(site, root, secrets), unquote(parts.path.removeprefix("/"))
+
+
+@contextlib.contextmanager
+def _translated(url: str, secrets: Sequence[str], otherwise: type[OSError] = OSError) -> Iterator[None]:
+    """Turns obstore's errors into the system's, without the URL's secrets."""
+    try:
+        yield
+    except (FileNotFoundError, exceptions.NotFoundError):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
+    except exceptions.AlreadyExistsError:
+        raise FileExistsError(errno.EEXIST, "File exists; pass overwrite=True to replace it", url) from None
+    except exceptions.BaseError as error:
+        reason = str(error).partition("\n\nDebug source")[0]
+        for secret in filter(None, secrets):
+            reason = reason.replace(secret, "...")
+        if isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError):
+            raise PermissionError(errno.EACCES, reason, url) from None
+        if isinstance(error, exceptions.InvalidPathError | exceptions.UnknownConfigurationKeyError):
+            raise InvalidValueError(f"{url}: {reason}") from None
+        if isinstance(error, exceptions.NotSupportedError):
+            raise OSError(errno.ENOTSUP, reason, url) from None
+        raise otherwise(f"{url}: {reason}") from None
+
+
+def _version(meta: Mapping[str, Any]) -> str:
+    return f"{meta['size']} {meta['e_tag'] or meta['last_modified']} {meta['version']}"
+
+
+class Objects:
+    """A bucket."""
+
+    def __init__(self, store: Any, root: str, secrets: Sequence[str]) -> None:
+        self.store, self.root, self.secrets = store, root, secrets
+
+    def _errors(self, key: str, otherwise: type[OSError] = OSError) -> contextlib.AbstractContextManager[None]:
+        return _translated(self.root + key, self.secrets, otherwise)
+
+    def _get(self, key: str, start: int, end: int) -> tuple[Mapping[str, Any], Sequence[Any]]:
+        def fetch() -> tuple[Mapping[str, Any], Sequence[Any]]:
+            with self._errors(key):
+                response = obstore.get(self.store, key, options={"range": (start, end)})
+            meta = response.meta
+            with self._errors(key, Dropped):
+                return meta, [response.bytes()]
+
+        return persistently(fetch)
+
+    def open(self, key: str) -> Ranged:
+        # A signed URL allows no HEAD request, so the first bytes tell the size.
+        try:
+            meta, (head,) = self._get(key, 0, HEAD)
+        except OSError as error:
+            # An empty object has no range to give.
+            if error.errno == errno.ENOTSUP or "416 Range Not Satisfiable" in str(error):
+                return persistently(lambda: self._download(key))
+            raise
+        version = _version(meta)
+
+        def read(start: int, end: int) -> Sequence[BytesLike]:
+            if end <= len(head):
+                return [memoryview(head)[start:end]]
+            try:
+                found, parts = self._get(key, start, end)
+            except OSError as error:
+                if isinstance(error, FileNotFoundError) or self._has_changed(key, version):
+                    raise changed(self.root + key) from None
+                raise
+            if _version(found) != version:
+                raise changed(self.root + key)
+            return parts
+
+        return meta["size"], version, read
+
+    def _has_changed(self, key: str, version: str) -> bool:
+        with contextlib.suppress(exceptions.BaseError, OSError):
+            return _version(obstore.get(self.store, key, options={"range": (0, 1)}).meta) != version
+        return False
+
+    def _download(self, key: str) -> Ranged:
+        """For a server that ignores ranges: all of the object, in a temporary file."""
+        with self._errors(key):
+            response = obstore.get(self.store, key)
+        meta, lock = response.meta, threading.Lock()
+        with contextlib.ExitStack() as cleanup:
+            file = cleanup.enter_context(tempfile.TemporaryFile(prefix="fatwood-"))
+            with self._errors(key, Dropped):
+                file.writelines(response.stream(PART))
+            if file.tell() != meta["size"]:
+                raise Dropped(f"{self.root}{key}: the server sent {file.tell()} of {meta['size']} bytes")
+
+            def read(start: int, end: int) -> Sequence[BytesLike]:
+                with lock:
+                    file.seek(start)
+                    return [file.read(end - start)]
+
+            weakref.finalize(read, cleanup.pop_all().close)
+        return meta["size"], _version(meta), read
+
+    def list(self, prefix: str) -> Sequence[str]:
+        with self._errors(prefix):
+            return [
+                meta["path"].rpartition("/")[2] for meta in obstore.list_with_delimiter(self.store, prefix)["objects"]
+            ]
+
+    def put(self, key: str, path: os.PathLike[str], overwrite: bool, sent: Callable[[int], None]) -> None:
+        size = os.path.getsize(path)
+        part = max(PART, -(-size // MAX_PARTS))
+        stops: Any = []
+
+        def parts() -> Iterator[bytes]:
+            try:
+                while data := file.read(part):
+                    yield data
+                    sent(len(data))
+                # Only an upload of one part can be made on the condition that nothing is there.
+                if not overwrite:
+                    self._check_free(key)
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                stops.append(error)
+                raise
+
+        with open(path, "rb") as file, self._errors(key):
+            if size <= part:
+                obstore.put(
+                    self.store, key, file.read(), mode="overwrite" if overwrite else "create", use_multipart=False
+                )
+                return
+            try:
+                obstore.put(self.store, key, parts(), use_multipart=True, chunk_size=part, max_concurrency=8)
+            except BaseException:
+                # obstore wraps what the parts raise, which may be an interrupt.
+                if stops:
+                    raise stops.pop() from None
+                raise
+
+    def _check_free(self, key: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self.open(key)
+            raise FileExistsError(errno.EEXIST, "File exists; pass overwrite=True to replace it", self.root + key)
+
+    def remove(self, key: str) -> None:
+        with contextlib.suppress(FileNotFoundError), self._errors(key):
+            obstore.delete(self.store, key)
+
+
+class Site(Objects):
+    """A web server, which lists nothing and takes nothing."""
+
+    def list(self, prefix: str) -> Sequence[str]:
+        def exists(name: str) -> bool:
+            with contextlib.suppress(FileNotFoundError, PermissionError), self._errors(prefix + name):
+                return bool(obstore.head(self.store, prefix + name))
+            return False
+
+        return [name for name in USUAL_FILES if exists(name)]
+
+    def put(self, key: str, path: os.PathLike[str], overwrite: bool, sent: Callable[[int], None]) -> None:
+        raise InvalidValueError(f"{self.root}{key}: a web server cannot be saved to; use s3://, gs:// or az://")

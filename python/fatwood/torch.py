@@ -1,0 +1,200 @@
+"""Saving and loading torch's modules and tensors. Only this module and `fatwood.distributed` need torch."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Unpack
+
+try:
+    import torch
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("fatwood.torch needs torch: pip install torch", name="torch") from error
+
+from fatwood import _files, _native, _store
+from fatwood._errors import InvalidTypeError, InvalidValueError
+
+if TYPE_CHECKING:
+    from fatwood._typing import ApplyOptions, Path, ReadOptions, SaveOptions, Source
+
+__all__ = ["load_file", "load_model", "save_model"]
+
+_KINDS: dict[type, str] = {
+    torch.nn.Linear: "Linear",
+    torch.nn.Embedding: "Embedding",
+    torch.nn.LayerNorm: "LayerNorm",
+    torch.nn.RMSNorm: "RMSNorm",
+    torch.nn.GroupNorm: "GroupNorm",
+    torch.nn.modules.batchnorm._BatchNorm: "BatchNorm",
+    torch.nn.modules.instancenorm._InstanceNorm: "InstanceNorm",
+    torch.nn.PReLU: "PReLU",
+    torch.nn.MultiheadAttention: "MultiheadAttention",
+    torch.nn.Sequential: "Sequential",
+    torch.nn.ModuleList: "ModuleList",
+    torch.nn.ParameterList: "ParameterList",
+    torch.nn.ModuleDict: "ModuleDict",
+    torch.nn.ParameterDict: "ParameterDict",
+    **{getattr(torch.nn, name): name for rank in "123" for name in (f"Conv{rank}d", f"ConvTranspose{rank}d")},
+}
+
+
+def save_model(
+    model: torch.nn.Module, path: Path, *, kinds: Mapping[type, str] | None = None, **options: Unpack[SaveOptions]
+) -> None:
+    """Saves the state dict of `model`, with the options of `fatwood.save`. A model for Burn needs `layout="burn"`.
+
+    `kinds` says what classes of your own are to adapters, such as `{MyNorm: "RMSNorm"}`. Torch's layers are known.
+    """
+    state = _state_of(model)
+    for name in (name for name, tensor in state.items() if tensor.is_meta):
+        raise InvalidValueError(f"tensor {name!r} is on the meta device, so it has no values to save")
+    slots = {name: _native.from_dlpack(tensor) for name, tensor in state.items()}
+    _store.warn(
+        _store.for_saving(path, options).write(_native.Contents.of_module(_Outline(model, slots, kinds))), stacklevel=2
+    )
+
+
+def load_model(
+    model: torch.nn.Module,
+    source: Source,
+    *,
+    assign: bool | None = None,
+    kinds: Mapping[type, str] | None = None,
+    **options: Unpack[ApplyOptions],
+) -> _native.ApplyResult:
+    """Loads `source` into `model`, with the options and the checks of `Module.load`.
+
+    By default it copies into the tensors that the model has. With `assign`, the model adopts the mapped or device
+    memory instead, in the file's dtypes, so build an optimizer afterwards. That is the default for a model with
+    tensors on the meta device, and where `device` or `dtype` is given.
+    """
+    state = _state_of(model)
+    has_meta = any(tensor.is_meta for tensor in state.values())
+    is_moved = options.get("device") is not None or options.get("dtype") is not None
+    if assign is None:
+        assign = has_meta or is_moved
+    if not assign and (has_meta or is_moved):
+        raise InvalidValueError(
+            "a copy needs tensors with memory, and keeps their devices and dtypes; leave out assign=False"
+        )
+    if not assign and options.get("verify") is None and not isinstance(source, _store.Store):
+        options["verify"] = True  # Every byte is about to be copied anyway.
+
+    # The stand-ins have no memory until the load gives them some.
+    stand_ins = {_identity(tensor): _stand_in(name, tensor, assign) for name, tensor in state.items()}
+    slots = {name: stand_ins[_identity(tensor)] for name, tensor in state.items()}
+    result = _store.for_source(source, options).apply_to(_Outline(model, slots, kinds))
+
+    adopted: dict[object, torch.Tensor] = {}
+    loaded = state.copy()
+    for name in result.applied:
+        old = state[name]
+        if id(old) not in adopted:
+            adopted[id(old)] = _replacement(slots[name], old) if assign else slots[name].dequantize().torch()
+        loaded[name] = adopted[id(old)]
+    if assign:
+        _assign(model, loaded)
+    else:
+        _copy(model, loaded, state)
+    return result
+
+
+def load_file(source: Source, **options: Unpack[ReadOptions]) -> dict[str, torch.Tensor]:
+    """`fatwood.load`, as torch tensors over the same memory. They are as stored, which may be in Burn's layout.
+
+    Tied names get one tensor, and a quantized one is dequantized.
+    """
+    state = _files.load(source, **options)
+    tensors = {key: tensor.dequantize().torch() for key, tensor in {id(one): one for one in state.values()}.items()}
+    return {name: tensors[id(tensor)] for name, tensor in state.items()}
+
+
+def _state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    if not isinstance(model, torch.nn.Module):
+        raise InvalidTypeError(f"expected a torch.nn.Module, not {type(model).__name__}")
+    state: dict[str, Any] = model.state_dict(keep_vars=True)
+    for name, tensor in state.items():
+        if not isinstance(tensor, torch.Tensor):
+            raise InvalidTypeError(f"{name!r} in the state dict is {type(tensor).__name__}, not a tensor")
+        if torch.nn.parameter.is_lazy(tensor):
+            raise InvalidValueError(f"tensor {name!r} belongs to a lazy module; run the model once to give it a shape")
+        has_own_dispatch = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested or has_own_dispatch:
+            way_out = "; fatwood.distributed handles those" if type(tensor).__name__ == "DTensor" else ""
+            raise InvalidTypeError(f"tensor {name!r} is sparse, quantized, nested or distributed, not dense{way_out}")
+    return state
+
+
+def _identity(tensor: torch.Tensor) -> object:
+    """Equal for tied tensors: the same object, or the same view of the same memory."""
+    if tensor.is_meta or tensor.numel() == 0:
+        return id(tensor)
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _stand_in(name: str, tensor: torch.Tensor, assign: bool) -> _native.Tensor:
+    try:
+        unmade = _native.initial(tuple(tensor.shape), None, tensor.dtype, value=0)
+    except TypeError as error:
+        raise InvalidTypeError(f"tensor {name!r}: {error}") from None
+    return unmade.to(str(tensor.device)) if assign and tensor.is_cuda else unmade
+
+
+def _replacement(slot: _native.Tensor, old: torch.Tensor) -> torch.Tensor:
+    new = slot.dequantize().to(old.dtype).torch() if slot.is_quantized else slot.torch()
+    if old.device.type not in ("cpu", "cuda", "meta"):
+        new = new.to(old.device)
+    return torch.nn.Parameter(new, old.requires_grad) if isinstance(old, torch.nn.Parameter) else new
+
+
+def _with_versions(model: torch.nn.Module, tensors: Mapping[str, torch.Tensor]) -> Mapping[str, torch.Tensor]:
+    """Without these marks, torch's layers would take `tensors` for those of an ancient file."""
+    marked = model.state_dict(keep_vars=True)
+    marked.clear()
+    marked.update(tensors)
+    return marked
+
+
+def _copy(model: torch.nn.Module, loaded: Mapping[str, torch.Tensor], old: Mapping[str, torch.Tensor]) -> None:
+    changed = {name: tensor for name, tensor in loaded.items() if tensor is not old[name]}
+    for name in changed:
+        if any(stride == 0 and extent > 1 for stride, extent in zip(old[name].stride(), old[name].shape, strict=True)):
+            raise InvalidValueError(f"several elements of tensor {name!r} share one location; pass assign=True")
+    model.load_state_dict(_with_versions(model, loaded), strict=False)
+
+
+def _assign(model: torch.nn.Module, loaded: Mapping[str, torch.Tensor]) -> None:
+    model.load_state_dict(_with_versions(model, loaded), strict=False, assign=True)
+    empty = [name for name, tensor in (*model.named_parameters(), *model.named_buffers()) if tensor.is_meta]
+    if empty:
+        shown = ", ".join(map(repr, empty[:5])) + ", ..." * (len(empty) > 5)
+        warnings.warn(f"the file has no values for {shown}, which stay on the meta device", stacklevel=3)
+
+
+class _Outline:
+    """A torch module as the store sees one: its tree, with each slot in the innermost module on its path."""
+
+    def __init__(
+        self, model: torch.nn.Module, slots: Mapping[str, _native.Tensor], kinds: Mapping[type, str] | None
+    ) -> None:
+        known = {**_KINDS, **(kinds or {})}
+        nodes: dict[str, tuple[str, str | None, list[Any], list[Any]]] = {}
+        for path, module in model.named_modules(remove_duplicate=False):
+            kind = next((known[base] for base in type(module).__mro__ if base in known), None)
+            nodes[path] = (type(module).__name__, kind, [], [])
+            if path:
+                parent = self._owner(path, nodes)
+                nodes[parent][3].append((path.removeprefix(f"{parent}."), nodes[path]))
+        for name, slot in slots.items():
+            owner = self._owner(name, nodes)
+            nodes[owner][2].append((name.removeprefix(f"{owner}.") if owner else name, slot))
+        self._root = nodes[""]
+
+    @staticmethod
+    def _owner(path: str, nodes: Mapping[str, object]) -> str:
+        while (path := path.rpartition(".")[0]) not in nodes:
+            pass
+        return path
+
+    def _describe(self) -> tuple[object, ...]:
+        return self._root

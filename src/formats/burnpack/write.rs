@@ -1,0 +1,125 @@
+//! The header and the index of a file that we write.
+
+use minicbor::Encoder;
+
+use super::cbor::{Writer, Written};
+use super::{ALIGNMENT, HEADER, MAGIC, VERSION, dtype, record};
+use crate::error::{Error, Result, bail};
+use crate::formats::plan::{Head, Place, Places};
+use crate::formats::{Labels, Planned};
+use crate::tensor::quant::Packing;
+use crate::tensor::{DType, Encoding, ParamId, Scalar};
+
+/// Refuses a tensor that the format cannot hold.
+pub(in crate::formats) fn check(tensor: &Planned<'_>) -> Result<()> {
+    match tensor.encoding.dtype()? {
+        DType::C128 => bail!(Type, "Burnpack has no complex128; save its view(float64)"),
+        dtype if dtype.is_for_storage() => bail!(Type, "Burnpack has no {dtype}; save to a .safetensors file"),
+        _ => Ok(()),
+    }
+}
+
+/// It also returns a line for each of Burn's limits that the file passes.
+pub(in crate::formats) fn write_head(
+    tensors: &[Planned<'_>],
+    places: &Places<'_>,
+    labels: &Labels,
+) -> Result<(Head, Vec<String>)> {
+    let (mut writer, mut sums_at) = (Encoder::new(vec![0; HEADER]), 0);
+    writer.writer_mut().reserve(128 * tensors.len());
+    write_index(&mut writer, tensors, places, labels)
+        .and_then(|()| {
+            record::write(
+                &mut writer,
+                &labels.layout,
+                &ties(tensors),
+                &packed_flat(tensors),
+                places.chunks,
+                &mut sums_at,
+            )
+        })
+        .map_err(|error| Error::Value(format!("the index cannot be written: {error}")))?;
+    let mut bytes = writer.into_writer();
+    let index_len = (bytes.len() - HEADER) as u32;
+    bytes[..HEADER].copy_from_slice(&[MAGIC.as_slice(), &VERSION.to_le_bytes(), &index_len.to_le_bytes()].concat());
+    let head = Head { data_start: (bytes.len() as u64).next_multiple_of(ALIGNMENT), bytes, sums_at };
+    let warnings = warnings(&head, places);
+    Ok((head, warnings))
+}
+
+/// Writes all of the index but our record, which follows.
+fn write_index(writer: &mut Writer, tensors: &[Planned<'_>], places: &Places<'_>, labels: &Labels) -> Written {
+    let Labels { metadata, scalars, .. } = labels;
+    writer.map(2 + u64::from(!metadata.is_empty()) + u64::from(!scalars.is_empty()))?;
+    writer.str("tensors")?.map(tensors.len() as u64)?;
+    for &(name, position) in &places.by_name {
+        let (tensor, Place { offset, len, .. }) = (&tensors[position], places.each[position]);
+        dtype::write(writer.str(name)?.map(3 + u64::from(tensor.id.is_some()))?.str("dtype")?, &tensor.encoding)?;
+        writer.str("shape")?.encode(tensor.shape)?.str("data_offsets")?.encode([offset, offset + len as u64])?;
+        if let Some(ParamId(id)) = tensor.id {
+            writer.str("param_id")?.u64(id)?;
+        }
+    }
+    if !metadata.is_empty() {
+        writer.str("metadata")?.encode(metadata)?;
+    }
+    if !scalars.is_empty() {
+        writer.str("scalars")?.map(scalars.len() as u64)?;
+    }
+    for (name, scalar) in scalars {
+        writer.str(name)?.map(1)?;
+        match *scalar {
+            Scalar::Int(value) => writer.str("Int")?.i64(value)?,
+            Scalar::UInt(value) => writer.str("UInt")?.u64(value)?,
+            Scalar::Float(value) => writer.str("Float")?.f64(value)?,
+            Scalar::Bool(value) => writer.str("Bool")?.bool(value)?,
+        };
+    }
+    Ok(())
+}
+
+fn warnings(head: &Head, places: &Places<'_>) -> Vec<String> {
+    let largest = places.each.iter().map(|place| place.len as u64).max().unwrap_or(0);
+    let limits = [
+        ("bytes of index", (head.bytes.len() - HEADER) as u64, 100 << 20),
+        ("tensors", places.each.len() as u64, 100_000),
+        ("bytes in one tensor", largest, 10 << 30),
+        ("bytes", head.data_start + places.data_len, 100 << 30),
+    ];
+    let warning = |(what, found, limit)| {
+        format!("the file has {found} {what}, and Burn reads at most {limit}; for Burn, shard it with max_shard_size=")
+    };
+    limits.into_iter().filter(|(_, found, limit)| found > limit).map(warning).collect()
+}
+
+/// The quantized tensors that are known to be packed flat only from the file that they came from.
+fn packed_flat<'a>(tensors: &[Planned<'a>]) -> Vec<&'a str> {
+    let is_flat = |tensor: &&Planned<'_>| matches!(&tensor.encoding, Encoding::Quantized(format) if format.packing == Some(Packing::Flat));
+    tensors.iter().filter(is_flat).map(|tensor| tensor.name).collect()
+}
+
+/// The names in each group of tied tensors, with the leader first.
+fn ties<'a>(tensors: &[Planned<'a>]) -> Vec<Vec<&'a str>> {
+    let mut groups = std::collections::BTreeMap::new();
+    for (_, tensor) in tensors.iter().enumerate().filter(|(position, tensor)| tensor.leader != *position) {
+        groups.entry(tensor.leader).or_insert_with(|| vec![tensors[tensor.leader].name]).push(tensor.name);
+    }
+    groups.into_values().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::{Format, Plan};
+
+    #[test]
+    fn a_tensor_past_burns_limit_gets_a_warning_that_names_sharding() {
+        let warnings = |shape: &[usize]| {
+            let tensor = Planned { name: "w", encoding: Encoding::plain(DType::U8), shape, id: None, leader: 0 };
+            Plan::new(Format::Burnpack, &[tensor], &Labels::default()).unwrap().warnings
+        };
+        assert!(warnings(&[10 << 30]).is_empty());
+        assert!(warnings(&[(10 << 30) + 1])[0].contains("shard"));
+        assert_eq!(warnings(&[101 << 30]).len(), 2);
+    }
+}

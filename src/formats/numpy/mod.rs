@@ -1,0 +1,121 @@
+//! NumPy's `.npy` files, and the zip archives of them that are `.npz` files.
+//!
+//! ```text
+//! | "\x93NUMPY" | version | header length | header | elements |
+//! ```
+
+mod header;
+
+pub(super) use header::dtype_of;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use header::Header;
+
+use super::{Coding, Entry, Form, Format, Index, Layout};
+use crate::error::{Result, bail};
+use crate::io::{Deflated, Source, Zip, crc_share};
+use crate::tensor::{Allocation, DType, Encoding, Geometry, Shape, byte_len};
+
+/// What the one array of a `.npy` file is called.
+const LONE_NAME: &str = "array";
+/// All but unusual headers fit in this.
+const USUAL_HEADER: usize = 256;
+
+pub(super) fn recognizes(head: &[u8]) -> bool {
+    head.starts_with(header::MAGIC)
+}
+
+pub(super) fn recognizes_zip(zip: &Zip<'_>) -> bool {
+    zip.members.is_empty() || zip.members.iter().any(|member| zip.name(member).ends_with(b".npy"))
+}
+
+/// An array's file, where it lies.
+struct Stored {
+    bytes: Range<u64>,
+    crc: Option<u32>,
+    deflated: Option<Deflated>,
+}
+
+pub(super) fn read_npy(source: &Arc<Source>) -> Result<Index> {
+    let mut index = Index::new(Format::Npy, source);
+    let read_start = |len: usize| {
+        let mut start = Allocation::zeroed(source.len().min(len as u64) as usize)?;
+        source.read_at(&mut start, 0).map(|()| start)
+    };
+    add(&mut index, LONE_NAME, Stored { bytes: 0..source.len(), crc: None, deflated: None }, read_start)?;
+    finish(index)
+}
+
+pub(super) fn read_npz(source: &Arc<Source>, zip: &Zip<'_>) -> Result<Index> {
+    let mut index = Index::new(Format::Npz, source);
+    for member in &zip.members {
+        let file = zip.text_name(member);
+        let Some(name) = file.strip_suffix(".npy") else {
+            index.ignored.extend((!file.ends_with('/')).then(|| (file.into(), "a file that is no array".into())));
+            continue;
+        };
+        let stored = Stored { bytes: member.bytes.clone(), crc: member.crc, deflated: zip.compression(member)? };
+        add(&mut index, name, stored, |len| zip.read_start(member, len)).map_err(|error| error.about_tensor(name))?;
+    }
+    finish(index)
+}
+
+fn finish(mut index: Index) -> Result<Index> {
+    index.labels.layout = Layout::PyTorch.into();
+    index.sort_by_name()?;
+    index.keep_order();
+    Ok(index)
+}
+
+/// `read_start` gives up to so many bytes from the start of the array's file.
+fn add(index: &mut Index, name: &str, stored: Stored, read_start: impl Fn(usize) -> Result<Allocation>) -> Result<()> {
+    let mut start = read_start(USUAL_HEADER)?;
+    let literal = header::locate(&start)?;
+    if literal.end > start.len() {
+        start = read_start(literal.end)?;
+    }
+    let Some(head) = start.get(..literal.end) else { bail!(Format, "the array is truncated within its header") };
+    let Header { dtype, is_big_endian, is_column_major, shape } = header::parse(&head[literal])?;
+    let dtype = match dtype {
+        Ok(dtype) => dtype,
+        Err(reason) => {
+            let entry = index.new_entry(name, &shape, Encoding::Unreadable(reason.into()));
+            index.entries.push(entry);
+            return Ok(());
+        }
+    };
+    let Stored { bytes, crc, deflated } = stored;
+    let len = byte_len(&shape, dtype.size())? as u64;
+    match deflated.map_or(bytes.end - bytes.start, |deflated| deflated.len) - head.len() as u64 {
+        held if held < len => {
+            bail!(Format, "the array is truncated: {} bytes are missing; get the file again", len - held)
+        }
+        held if held > len => {
+            bail!(Format, "{} bytes follow the array; the file is damaged, or holds several", held - len)
+        }
+        _ => {}
+    }
+
+    let mut view = Geometry::contiguous(&shape);
+    if is_column_major {
+        let backwards: Shape = (0..shape.len()).rev().collect();
+        view = Geometry::contiguous(&view.permuted(&backwards).shape).permuted(&backwards);
+    }
+    let is_big_endian = is_big_endian && dtype.size() > 1;
+    let form = if deflated.is_some() || is_big_endian {
+        let base = index.add_base(name, DType::U8, bytes, crc.filter(|_| deflated.is_none()));
+        Form::Decoded(base, Arc::new(Coding { deflated, skip: head.len(), dtype, is_big_endian, view }))
+    } else {
+        // What is left is the checksum of the elements, unless the header is damaged.
+        let crc = crc.map(|crc| crc ^ crc_share(crc32fast::hash(head), len));
+        if len == 0 && crc.is_some_and(|crc| crc != 0) {
+            bail!(Checksum, "its header is damaged: it does not match its checksum; get the file again");
+        }
+        Form::View(index.add_base(name, dtype, bytes.end - len..bytes.end, crc), Some(view))
+    };
+    let entry = Entry { form: Some(Box::new(form)), ..index.new_entry(name, &shape, Encoding::plain(dtype)) };
+    index.entries.push(entry);
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! The offsets and the index of a file, worked out before any data is made.
+
+use std::ops::Range;
+
+use super::{Format, Labels, burnpack, safetensors};
+use crate::error::{Result, bail};
+use crate::io::CHUNK;
+use crate::limits::{MAX_INDEX_BYTES, MAX_TENSORS};
+use crate::tensor::{Encoding, ParamId};
+
+/// One tensor to be written.
+pub(crate) struct Planned<'a> {
+    pub name: &'a str,
+    pub encoding: Encoding,
+    pub shape: &'a [usize],
+    pub id: Option<ParamId>,
+    /// The position of the first tensor that this one is tied with; its own if there is none before it.
+    pub leader: usize,
+}
+
+/// Where a tensor's bytes go.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place {
+    pub offset: u64,
+    pub len: usize,
+    first_sum: usize,
+}
+
+/// Where all the tensors go.
+pub(super) struct Places<'a> {
+    pub each: Vec<Place>,
+    /// The names with their positions, sorted.
+    pub by_name: Vec<(&'a str, usize)>,
+    pub chunks: usize,
+    pub data_len: u64,
+}
+
+/// A header and an index, with zeros where the checksums go.
+pub(super) struct Head {
+    pub bytes: Vec<u8>,
+    pub sums_at: usize,
+    pub data_start: u64,
+}
+
+/// A file's header and index, complete but for the checksums.
+pub(crate) struct Plan {
+    format: Format,
+    head: Head,
+    places: Vec<Place>,
+    data_len: u64,
+    /// The positions of the tensors that have bytes of their own, in the order of those.
+    pub order: Vec<usize>,
+    /// A line for each of the limits of the format's own library that the file passes.
+    pub warnings: Vec<String>,
+}
+
+impl Plan {
+    pub fn new(format: Format, tensors: &[Planned<'_>], labels: &Labels) -> Result<Self> {
+        if tensors.len() > MAX_TENSORS {
+            bail!(Limit, "{} tensors are more than the limit of {MAX_TENSORS} in one file", tensors.len());
+        }
+        let is_safetensors = format == Format::Safetensors;
+        let check = if is_safetensors { safetensors::check } else { burnpack::check };
+        let len = |tensor: &Planned<'_>| {
+            check(tensor)
+                .and_then(|()| tensor.encoding.stored_len(tensor.shape))
+                .map_err(|error| error.about_tensor(tensor.name))
+        };
+        let lens = tensors.iter().map(len).collect::<Result<Vec<_>>>()?;
+        let mut order: Vec<_> = (0..tensors.len()).filter(|&position| tensors[position].leader == position).collect();
+        if is_safetensors {
+            safetensors::align(&mut order, tensors, &lens);
+        }
+        let places = Places::new(tensors, &lens, &order, if is_safetensors { 1 } else { burnpack::ALIGNMENT })?;
+        let (head, warnings) = match is_safetensors {
+            true => safetensors::write_head(tensors, &places, labels),
+            false => burnpack::write_head(tensors, &places, labels),
+        }?;
+        if head.bytes.len() > MAX_INDEX_BYTES {
+            bail!(Limit, "the index would take {} bytes, more than the limit of {MAX_INDEX_BYTES}", head.bytes.len());
+        }
+        Ok(Self { format, head, places: places.each, data_len: places.data_len, order, warnings })
+    }
+
+    pub fn file_len(&self) -> u64 {
+        self.head.data_start + self.data_len
+    }
+
+    /// Where in the file the tensor at `position` goes.
+    pub fn extent(&self, position: usize) -> Range<u64> {
+        let Place { offset, len, .. } = self.places[position];
+        self.head.data_start + offset..self.head.data_start + offset + len as u64
+    }
+
+    /// Enters checksums of the tensor at `position`, from its `first`th chunk on.
+    pub fn set_sums(&mut self, position: usize, first: usize, sums: &[[u8; 8]]) {
+        let (all, first) = (&mut self.head.bytes[self.head.sums_at..], self.places[position].first_sum + first);
+        match self.format {
+            Format::Safetensors => safetensors::set_sums(all, first, sums),
+            _ => all[first * 8..][..sums.len() * 8].copy_from_slice(sums.as_flattened()),
+        }
+    }
+
+    /// The header and the index, once all checksums are in, and their own checksum.
+    pub fn seal(mut self) -> (Vec<u8>, u64) {
+        let seal = if self.format == Format::Safetensors { safetensors::seal } else { burnpack::seal };
+        let sum = seal(&mut self.head.bytes);
+        (self.head.bytes, sum)
+    }
+}
+
+impl<'a> Places<'a> {
+    fn new(tensors: &[Planned<'a>], lens: &[usize], order: &[usize], alignment: u64) -> Result<Self> {
+        let (mut each, mut data_len) = (vec![Place::default(); tensors.len()], 0u64);
+        for &position in order {
+            let (offset, len) = (data_len.next_multiple_of(alignment), lens[position]);
+            data_len = offset + len as u64;
+            if data_len / CHUNK as u64 > (MAX_INDEX_BYTES / 16) as u64 {
+                bail!(
+                    Limit,
+                    "the checksums of {data_len} bytes would take the index past its limit of {MAX_INDEX_BYTES} bytes"
+                );
+            }
+            each[position] = Place { offset, len, first_sum: 0 };
+        }
+        let mut by_name: Vec<(&str, usize)> = tensors.iter().map(|tensor| tensor.name).zip(0..).collect();
+        by_name.sort_by_key(|&(name, _)| name);
+        if let Some(pair) = by_name.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            bail!(Value, "two tensors are named {:?}", pair[0].0);
+        }
+        let mut chunks = 0;
+        for &(_, position) in by_name.iter().filter(|&&(_, position)| tensors[position].leader == position) {
+            each[position].first_sum = chunks;
+            chunks += each[position].len.div_ceil(CHUNK);
+        }
+        tensors.iter().enumerate().for_each(|(position, tensor)| each[position] = each[tensor.leader]);
+        Ok(Self { each, by_name, chunks, data_len })
+    }
+}

@@ -1,0 +1,239 @@
+//! Finding the tensors among a pickle's objects, and giving them dotted names.
+
+use std::fmt::Write;
+
+use foldhash::HashSet;
+
+use super::heap::{Heap, Item, Object};
+use super::tensor::Tensor;
+use crate::error::{Result, bail};
+use crate::formats::numpy::dtype_of;
+use crate::formats::{Entry, Labels};
+use crate::limits::MAX_NESTING;
+use crate::tensor::Scalar;
+
+/// What a file that is one tensor calls it.
+const LONE_NAME: &str = "tensor";
+/// What looking at an item counts as, so that the budget bounds the time too.
+const VISIT: usize = 16;
+
+/// What a walk leaves, beside the tensors that it hands over.
+#[derive(Default)]
+pub(super) struct Rest {
+    pub labels: Labels,
+    pub ignored: Vec<(String, String)>,
+}
+
+/// Calls `found` with the name of each tensor at or under `root`, in order.
+pub(super) fn flatten<'a>(
+    heap: &Heap<'a>,
+    root: Item,
+    found: &mut dyn FnMut(&str, Tensor<'a>) -> Result<()>,
+) -> Result<Rest> {
+    let is_closed = vec![false; heap.objects.len()];
+    let mut walk =
+        Walk { heap, found, is_closed, path: String::new(), depth: 0, strangers: 0, count: 0, rest: Rest::default() };
+    walk.visit(root)?;
+    for (key, value) in heap.pairs(root) {
+        let Some(key) = heap.text(key) else { continue };
+        let text = heap.text(value);
+        heap.budget.spend(8 * VISIT + key.len() + text.map_or(0, <[u8]>::len))?;
+        let (key, labels) = (String::from_utf8_lossy(key).into_owned(), &mut walk.rest.labels);
+        match (text, scalar(heap, value)) {
+            (Some(text), _) => _ = labels.metadata.insert(key, String::from_utf8_lossy(text).into_owned()),
+            (_, Some(scalar)) => _ = labels.scalars.insert(key, scalar),
+            _ => {}
+        }
+    }
+    Ok(walk.rest)
+}
+
+/// The number that `item` is, whether Python's or NumPy's.
+fn scalar(heap: &Heap<'_>, item: Item) -> Option<Scalar> {
+    let (dtype, data) = match (item, heap.object(item), heap.call(item)) {
+        (Item::Bool(value), ..) => return Some(value.into()),
+        (Item::Int(value), ..) => return Some(value.into()),
+        (_, Some(&Object::Long(value)), _) => return Some(value.into()),
+        (_, Some(&Object::Unsigned(value)), _) => return Some(value.into()),
+        (_, Some(&Object::Float(value)), _) => return Some(value.into()),
+        (.., Some((module, b"scalar", &[dtype, data]))) if module.starts_with(b"numpy.") => (dtype, data),
+        _ => return None,
+    };
+    let order = heap.text(*heap.sequence(heap.filling(dtype)?.state)?.get(1)?)?;
+    let dtype =
+        dtype_of(heap.text(*heap.call(dtype)?.2.first()?)?).filter(|dtype| dtype.is_scalar() && order != b">")?;
+    let bytes: Vec<u8> = match (heap.object(data)?, heap.call(data)) {
+        (Object::Bytes(bytes) | Object::Text(bytes), _) => heap.bytes(bytes).iter().take(9).copied().collect(),
+        // Protocol 2 spells bytes as the text that encodes to them in Latin-1.
+        (_, Some((b"_codecs", b"encode", &[text, _]))) => {
+            str::from_utf8(heap.text(text).filter(|text| text.len() <= 16)?)
+                .ok()?
+                .chars()
+                .map(|letter| letter as u8)
+                .collect()
+        }
+        _ => return None,
+    };
+    (bytes.len() == dtype.size()).then(|| Scalar::read(dtype, &bytes))
+}
+
+struct Walk<'a, 'w> {
+    heap: &'w Heap<'a>,
+    found: &'w mut dyn FnMut(&str, Tensor<'a>) -> Result<()>,
+    /// The objects not to enter: those that we are inside, those without tensors, and strangers that were seen.
+    is_closed: Vec<bool>,
+    path: String,
+    depth: usize,
+    /// How many objects of unknown classes we are inside.
+    strangers: usize,
+    /// The tensors so far.
+    count: usize,
+    rest: Rest,
+}
+
+impl Walk<'_, '_> {
+    fn visit(&mut self, item: Item) -> Result<()> {
+        let heap = self.heap;
+        heap.budget.spend(VISIT)?;
+        let Item::Object(position) = item else { return Ok(()) };
+        if self.is_closed[position as usize] {
+            return Ok(());
+        }
+        let name = if self.depth == 0 { LONE_NAME } else { &self.path };
+        if let Some(tensor) = heap.tensor(item).map_err(|error| error.about_tensor(name))? {
+            let rank = match &tensor {
+                Tensor::Dense(.., view) => view.rank(),
+                Tensor::Unreadable(shape, _) => shape.len(),
+            };
+            heap.budget.spend(2 * size_of::<Entry>() + 4 * name.len() + 32 * rank.saturating_sub(4))?;
+            self.count += 1;
+            return (self.found)(name, tensor);
+        }
+        let before = self.count;
+        self.is_closed[position as usize] = true;
+        let is_container = self.enter(item)?;
+        // A container that is reached again gives its tensors again, as a shared module does in a state dict.
+        self.is_closed[position as usize] = self.count == before || !is_container;
+        Ok(())
+    }
+
+    /// Visits what `item` holds, and says whether it is a container or a module, rather than a stranger.
+    fn enter(&mut self, item: Item) -> Result<bool> {
+        let heap = self.heap;
+        let (arguments, state) = match heap.object(item) {
+            Some(Object::Tuple(_) | Object::List(_)) => {
+                return self.items(heap.sequence(item).unwrap_or_default()).map(|()| true);
+            }
+            Some(Object::Dict(_)) => return self.pairs(item).map(|()| true),
+            Some(Object::Call(_, arguments, filling)) => {
+                (*arguments, filling.as_ref().map_or(Item::None, |filling| filling.state))
+            }
+            _ => return Ok(false),
+        };
+        let filled = heap.filling(item).map_or(&[][..], |filling| &filling.items);
+        // Searching a shared state again and again must count.
+        heap.budget.spend(VISIT * heap.pairs(state).count())?;
+        if heap.get(state, "_parameters").and(heap.get(state, "_modules")).is_some() {
+            return self.module(state).map(|()| true);
+        }
+        if heap.pairs(item).next().is_some() || !filled.is_empty() {
+            self.pairs(item)?;
+            self.items(filled)?;
+            // A dict whose keys are also its attributes has them twice.
+            let keys: HashSet<_> = heap.pairs(item).filter_map(|(key, _)| heap.text(key)).collect();
+            let others = heap
+                .pairs(state)
+                .filter(|&(key, _)| heap.text(key).is_some_and(|key| key != b"_metadata" && !keys.contains(key)));
+            return others
+                .enumerate()
+                .try_for_each(|(position, (key, value))| self.child(key, position, value))
+                .map(|()| true);
+        }
+        if matches!(heap.call(item), Some((b"collections", b"OrderedDict" | b"defaultdict", _)))
+            || scalar(heap, item).is_some()
+        {
+            return Ok(true);
+        }
+
+        let before = self.count;
+        self.strangers += 1;
+        self.items(heap.sequence(arguments).unwrap_or_default())?;
+        match heap.sequence(state) {
+            // The attributes of a class with slots.
+            Some(&[own, slots]) if heap.pairs(slots).next().is_some() => {
+                self.pairs(own).and_then(|()| self.pairs(slots))?
+            }
+            _ => self.deeper(|walk| walk.visit(state))?,
+        }
+        self.strangers -= 1;
+        if self.count == before && self.strangers == 0 {
+            let entry = (self.path.clone(), heap.type_name(item));
+            heap.budget.spend(8 * VISIT + entry.0.len() + entry.1.len())?;
+            self.rest.ignored.push(entry);
+        }
+        // A named tuple is as good as a plain one.
+        Ok(state == Item::None)
+    }
+
+    /// Visits what `state_dict()` would give for a module whose attributes are `state`.
+    fn module(&mut self, state: Item) -> Result<()> {
+        let heap = self.heap;
+        let members = |name| heap.pairs(heap.get(state, name).unwrap_or_default());
+        let set = heap.get(state, "_non_persistent_buffers_set").unwrap_or_default();
+        let set = heap
+            .sequence(heap.call(set).and_then(|(.., arguments)| arguments.first().copied()).unwrap_or(set))
+            .unwrap_or_default();
+        heap.budget.spend(VISIT * (set.len() + members("_buffers").count()))?;
+        let transient: HashSet<_> = set.iter().filter_map(|&name| heap.text(name)).collect();
+        let buffers =
+            members("_buffers").filter(|&(name, _)| heap.text(name).is_none_or(|name| !transient.contains(name)));
+        // A quantized layer keeps its weights here, which must not pass without a word.
+        let packed = heap.pairs(state).filter(|&(name, _)| heap.text(name) == Some(b"_packed_params"));
+        let all = members("_parameters").chain(buffers).chain(packed).chain(members("_modules"));
+        all.enumerate().try_for_each(|(position, (name, member))| self.child(name, position, member))
+    }
+
+    fn items(&mut self, items: &[Item]) -> Result<()> {
+        items
+            .iter()
+            .enumerate()
+            .try_for_each(|(position, &item)| self.child(Item::Int(position as i32), position, item))
+    }
+
+    fn pairs(&mut self, dict: Item) -> Result<()> {
+        self.heap.pairs(dict).enumerate().try_for_each(|(position, (key, value))| self.child(key, position, value))
+    }
+
+    fn deeper(&mut self, visit: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if self.depth >= MAX_NESTING {
+            bail!(Limit, "the pickle's objects are nested deeper than the limit of {MAX_NESTING}");
+        }
+        self.depth += 1;
+        visit(self).map(|()| self.depth -= 1)
+    }
+
+    /// Visits `value` under its `key`, or under its `position` if the key is neither text nor a number.
+    fn child(&mut self, key: Item, position: usize, value: Item) -> Result<()> {
+        if !matches!(
+            self.heap.object(value),
+            Some(Object::Tuple(_) | Object::List(_) | Object::Dict(_) | Object::Persistent(_) | Object::Call(..))
+        ) {
+            return self.heap.budget.spend(VISIT / 2);
+        }
+        let len = self.path.len();
+        if len > 0 {
+            self.path.push('.');
+        }
+        let _ = match (self.heap.text(key), scalar(self.heap, key)) {
+            (Some(text), _) => {
+                self.heap.budget.spend(text.len())?;
+                self.path.write_str(&String::from_utf8_lossy(text))
+            }
+            (_, Some(number)) => write!(self.path, "{number}"),
+            _ => write!(self.path, "{position}"),
+        };
+        self.deeper(|walk| walk.visit(value))?;
+        self.path.truncate(len);
+        Ok(())
+    }
+}

@@ -1,0 +1,312 @@
+//! Following a pickle's opcodes to fill a [`Heap`]. Nothing is imported, and nothing is called.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+use super::heap::{Budget, Filling, Heap, Item, Object};
+use crate::error::{Error, Result};
+
+/// Why the reading stopped early.
+pub(super) enum Stop {
+    /// The bytes ran out.
+    Truncated,
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+type Step<T = ()> = Result<T, Stop>;
+
+/// Reads the pickles that follow one another in some bytes, which are fewer than 4 GiB.
+pub(super) struct Reader<'a> {
+    pub heap: Heap<'a>,
+    pub position: usize,
+    stack: Vec<Item>,
+    /// The stack's height at each open mark.
+    marks: Vec<u32>,
+    /// Picklers count up, so few numbers if any are `strays`.
+    memo: Vec<Option<Item>>,
+    strays: HashMap<usize, Item>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(pickle: &'a [u8]) -> Self {
+        let heap = Heap { pickle, objects: Vec::new(), items: Vec::new(), budget: Budget::new() };
+        Self { heap, position: 0, stack: Vec::new(), marks: Vec::new(), memo: Vec::new(), strays: HashMap::default() }
+    }
+
+    /// The value of the next pickle.
+    pub fn read(&mut self) -> Step<Item> {
+        (self.stack, self.marks, self.memo, self.strays) = Default::default();
+        loop {
+            match self.array()? {
+                [b'.'] => return self.pop(),
+                [opcode] => self.follow(opcode)?,
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn follow(&mut self, opcode: u8) -> Step {
+        match opcode {
+            0x80 => match self.array()? {
+                [..=5] => Ok(()),
+                [later] => self.invalid(&format!("protocol {later} is unknown")),
+            },
+            0x95 => self.take(8).map(drop), // FRAME
+            b'(' => Ok(self.heap.budget.push(&mut self.marks, self.stack.len() as u32)?),
+            b'0' if self.marks.last() != Some(&(self.stack.len() as u32)) => self.pop().map(drop),
+            b'0' | b'1' => self.pop_mark().map(|mark| self.stack.truncate(mark)),
+            b'2' => self.top().and_then(|top| self.push(top)),
+
+            b'N' => self.push(Item::None),
+            0x88 | 0x89 => self.push(Item::Bool(opcode == 0x88)),
+            b'K' => self.number(1).and_then(|value| self.push(Item::Int(value as i32))),
+            b'M' => self.number(2).and_then(|value| self.push(Item::Int(value as i32))),
+            b'J' => self.number(4).and_then(|value| self.push(Item::Int(value as i32))),
+            0x8a | 0x8b => self.counted(if opcode == 0x8a { 1 } else { 4 }).and_then(|bytes| self.long(&bytes)),
+            b'I' | b'L' => self.decimal(opcode),
+            b'G' => self.array().and_then(|bytes| self.add(Object::Float(f64::from_be_bytes(bytes)))),
+            b'U' | 0x8c => self.counted(1).and_then(|text| self.add(Object::Text(text))),
+            b'T' | b'X' => self.counted(4).and_then(|text| self.add(Object::Text(text))),
+            0x8d => self.counted(8).and_then(|text| self.add(Object::Text(text))),
+            b'C' => self.counted(1).and_then(|bytes| self.add(Object::Bytes(bytes))),
+            b'B' => self.counted(4).and_then(|bytes| self.add(Object::Bytes(bytes))),
+            0x8e | 0x96 => self.counted(8).and_then(|bytes| self.add(Object::Bytes(bytes))),
+
+            b')' => self.tuple(self.stack.len()),
+            0x85..=0x87 => self.below(usize::from(opcode) - 0x84).and_then(|start| self.tuple(start)),
+            b't' | 0x91 => self.pop_mark().and_then(|mark| self.tuple(mark)),
+            b']' | 0x8f => self.add(Object::List(Vec::new())),
+            b'}' => self.add(Object::Dict(Vec::new())),
+            b'a' => self.below(1).and_then(|start| self.extend(start, false)),
+            b's' => self.below(2).and_then(|start| self.extend(start, true)),
+            b'e' | 0x90 | b'u' => self.pop_mark().and_then(|mark| self.extend(mark, opcode == b'u')),
+
+            b'q' => self.number(1).and_then(|number| self.remember(number)),
+            b'r' => self.number(4).and_then(|number| self.remember(number)),
+            0x94 => self.remember(self.memo.len()),
+            b'h' => self.number(1).and_then(|number| self.recall(number)),
+            b'j' => self.number(4).and_then(|number| self.recall(number)),
+
+            b'c' => self.global(),
+            0x93 => self.stack_global(),
+            // A class that copyreg knows by a number.
+            0x82..=0x84 => self.take(1 << (opcode - 0x82)).and_then(|_| self.add(Object::Global(0..0, 0..0))),
+            b'Q' => self.pop().and_then(|id| self.add(Object::Persistent(id))),
+            b'R' | 0x81 => self.call(),
+            0x92 => {
+                // The keywords count as what the object was filled with.
+                let keywords = self.pop()?;
+                self.call()?;
+                self.push(keywords).and_then(|()| self.build())
+            }
+            b'o' => {
+                let mark = self.pop_mark()?;
+                self.tuple((mark + 1).min(self.stack.len())).and_then(|()| self.call())
+            }
+            b'b' => self.build(),
+            _ => self.invalid(&format!("opcode {opcode:#04x} is not one that torch.save writes")),
+        }
+    }
+
+    #[cold]
+    fn invalid<T>(&self, why: &str) -> Step<T> {
+        Err(Error::Format(format!("the pickle is not valid at byte {}: {why}", self.position)).into())
+    }
+
+    #[inline]
+    fn take(&mut self, len: usize) -> Step<Range<u32>> {
+        if len > self.heap.pickle.len() - self.position {
+            return Err(Stop::Truncated);
+        }
+        self.position += len;
+        Ok((self.position - len) as u32..self.position as u32)
+    }
+
+    #[inline]
+    fn array<const N: usize>(&mut self) -> Step<[u8; N]> {
+        let bytes = self.heap.pickle[self.position..].first_chunk().ok_or(Stop::Truncated)?;
+        self.position += N;
+        Ok(*bytes)
+    }
+
+    /// A little-endian number of `width` bytes.
+    #[inline]
+    fn number(&mut self, width: usize) -> Step<usize> {
+        let bytes = self.take(width)?;
+        Ok(self.heap.bytes(&bytes).iter().rfold(0, |number, &byte| number << 8 | usize::from(byte)))
+    }
+
+    /// Bytes that follow their count, which takes `width` bytes.
+    #[inline]
+    fn counted(&mut self, width: usize) -> Step<Range<u32>> {
+        self.number(width).and_then(|len| self.take(len))
+    }
+
+    fn line(&mut self) -> Step<Range<u32>> {
+        let len = self.heap.pickle[self.position..].iter().position(|&byte| byte == b'\n').ok_or(Stop::Truncated)?;
+        self.take(len + 1).map(|line| line.start..line.end - 1)
+    }
+
+    #[inline]
+    fn push(&mut self, item: Item) -> Step {
+        Ok(self.heap.budget.push(&mut self.stack, item)?)
+    }
+
+    #[inline]
+    fn add(&mut self, object: Object) -> Step {
+        self.heap.budget.push(&mut self.heap.objects, object)?;
+        self.push(Item::Object(self.heap.objects.len() as u32 - 1))
+    }
+
+    /// The height of the stack without its top `count` items, which must lie above the last mark.
+    #[inline]
+    fn below(&self, count: usize) -> Step<usize> {
+        match self.stack.len().checked_sub(count) {
+            Some(height) if self.marks.last().is_none_or(|&mark| mark as usize <= height) => Ok(height),
+            _ => self.invalid("the stack is empty"),
+        }
+    }
+
+    #[inline]
+    fn top(&self) -> Step<Item> {
+        self.below(1).map(|height| self.stack[height])
+    }
+
+    #[inline]
+    fn pop(&mut self) -> Step<Item> {
+        self.top().inspect(|_| _ = self.stack.pop())
+    }
+
+    fn pop_mark(&mut self) -> Step<usize> {
+        self.marks.pop().map_or_else(|| self.invalid("no mark is open"), |mark| Ok(mark as usize))
+    }
+
+    fn integer(&mut self, value: Option<i128>) -> Step {
+        let long = value.and_then(|value| value.try_into().ok()).map(Object::Long);
+        self.add(long.or_else(|| value?.try_into().ok().map(Object::Unsigned)).unwrap_or(Object::Huge))
+    }
+
+    fn long(&mut self, bytes: &Range<u32>) -> Step {
+        let bytes = self.heap.bytes(bytes);
+        let sign = -i128::from(bytes.last().is_some_and(|&top| top >= 0x80));
+        self.integer(
+            (bytes.len() <= 16).then(|| bytes.iter().rfold(sign, |value, &byte| value << 8 | i128::from(byte))),
+        )
+    }
+
+    /// Protocol 1 writes bools and large integers as text, and so does Python 2 with any protocol.
+    fn decimal(&mut self, opcode: u8) -> Step {
+        match self.line().map(|line| self.heap.bytes(&line))? {
+            digits @ (b"00" | b"01") if opcode == b'I' => self.push(Item::Bool(digits == b"01")),
+            digits => {
+                self.integer(str::from_utf8(digits).ok().and_then(|text| text.trim_end_matches('L').parse().ok()))
+            }
+        }
+    }
+
+    /// Makes a tuple of the stack from `start` up.
+    fn tuple(&mut self, start: usize) -> Step {
+        let Heap { items, budget, .. } = &mut self.heap;
+        let first = items.len() as u32;
+        budget.reserve(items, self.stack.len() - start)?;
+        items.extend(self.stack.drain(start..));
+        let tuple = Object::Tuple(first..items.len() as u32);
+        self.add(tuple)
+    }
+
+    /// The filling of `object`, if that is a call.
+    fn filling<'h>(object: &'h mut Object, budget: &Budget) -> Step<Option<&'h mut Filling>> {
+        let Object::Call(.., filling) = object else { return Ok(None) };
+        if filling.is_none() {
+            budget.spend(2 * size_of::<Filling>())?;
+        }
+        Ok(Some(filling.get_or_insert_default()))
+    }
+
+    /// Moves the stack from `start` up, as items or as `pairs`, into the object below.
+    fn extend(&mut self, start: usize, pairs: bool) -> Step {
+        let count = self.stack.len() - start;
+        let Item::Object(position) = self.stack[self.below(count + 1)?] else {
+            return self.invalid("a number is filled");
+        };
+        let Heap { objects, budget, .. } = &mut self.heap;
+        let list = match &mut objects[position as usize] {
+            Object::List(items) if !pairs => Some(items),
+            Object::Dict(items) if pairs => Some(items),
+            other => {
+                Self::filling(other, budget)?.map(|filling| if pairs { &mut filling.pairs } else { &mut filling.items })
+            }
+        };
+        let Some(list) = list.filter(|_| !pairs || count.is_multiple_of(2)) else {
+            return self.invalid("items go into something that cannot take them");
+        };
+        budget.reserve(list, count)?;
+        list.extend(self.stack.drain(start..));
+        Ok(())
+    }
+
+    #[inline]
+    fn remember(&mut self, number: usize) -> Step {
+        let top = self.top()?;
+        // Python 2 counts from one.
+        if let Some(more @ 1..=2) = (number + 1).checked_sub(self.memo.len()) {
+            self.heap.budget.reserve(&mut self.memo, more)?;
+            self.memo.resize(number + 1, None);
+        }
+        match self.memo.get_mut(number) {
+            Some(slot) => *slot = Some(top),
+            None => {
+                self.heap.budget.spend(4 * size_of::<(usize, Item)>())?;
+                self.strays.insert(number, top);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn recall(&mut self, number: usize) -> Step {
+        match self.memo.get(number).copied().flatten().or_else(|| self.strays.get(&number).copied()) {
+            Some(item) => self.push(item),
+            None => self.invalid("it refers to a value that it has not made"),
+        }
+    }
+
+    fn global(&mut self) -> Step {
+        let (module, name) = (self.line()?, self.line()?);
+        self.add(Object::Global(module, name))
+    }
+
+    fn stack_global(&mut self) -> Step {
+        let (name, module) = (self.pop()?, self.pop()?);
+        match (self.heap.object(module), self.heap.object(name)) {
+            (Some(Object::Text(module)), Some(Object::Text(name))) => {
+                self.add(Object::Global(module.clone(), name.clone()))
+            }
+            _ => self.invalid("a class is not named by text"),
+        }
+    }
+
+    fn call(&mut self) -> Step {
+        let (arguments, callee) = (self.pop()?, self.pop()?);
+        self.add(Object::Call(callee, arguments, None))
+    }
+
+    fn build(&mut self) -> Step {
+        let (state, target) = (self.pop()?, self.top()?);
+        let Heap { objects, budget, .. } = &mut self.heap;
+        if let Item::Object(position) = target
+            && let Some(filling) = Self::filling(&mut objects[position as usize], budget)?
+        {
+            filling.state = state;
+            return Ok(());
+        }
+        self.invalid("a state goes to something that is no object")
+    }
+}

@@ -1,0 +1,190 @@
+//! What we keep in a file's metadata: the layout, ties, scalars, ids and checksums.
+//!
+//! Other programs carry metadata over into files with other tensors, where our checksums would be stale. So these
+//! count only in an index that starts as ours do, with a tab that no program keeps when it writes the JSON anew.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result, bail};
+use crate::formats::{Entry, Index, Labels, LayoutMap, Planned};
+use crate::io::{CHUNK, checksum};
+use crate::tensor::{ParamId, Scalar};
+
+const KEY: &str = "fatwood.v1";
+const SUMS_KEY: &str = "fatwood.checksums";
+const SEAL_KEY: &str = "fatwood.index_checksum";
+/// How our index starts. The seal follows, and covers all that follows it.
+const START: &[u8] = b"{\"__metadata__\":\t{\"fatwood.index_checksum\":\"";
+const HASH: &str = "xxh3-64";
+/// The hexadecimal digits of a checksum.
+const DIGITS: usize = 16;
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+struct Record {
+    layout: String,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    layout_exceptions: BTreeMap<String, String>,
+    /// Each name that has no bytes of its own, the name that has them, and its position among all names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ties: Vec<(String, String, usize)>,
+    /// Each with its type and its value as text, since JSON has neither NaN nor all of 64 bits.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    scalars: BTreeMap<String, (String, String)>,
+    /// For all names, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ids: Vec<Option<u64>>,
+    hash: String,
+    chunk_size: usize,
+}
+
+/// Whether a key of the metadata is one of ours, or would be taken for a later version's.
+pub(super) fn is_reserved(key: &str) -> bool {
+    [SUMS_KEY, SEAL_KEY].contains(&key) || key.strip_prefix("fatwood.v").is_some_and(|rest| rest.parse::<u32>().is_ok())
+}
+
+fn write_sum(digits: &mut [u8], sum: u64) {
+    for (place, digit) in digits[..DIGITS].iter_mut().rev().enumerate() {
+        *digit = b"0123456789abcdef"[(sum >> (4 * place) & 15) as usize];
+    }
+}
+
+fn read_sum(digits: &[u8]) -> Option<u64> {
+    let add = |sum: u64, &digit: &u8| Some(sum << 4 | u64::from(char::from(digit).to_digit(16)?));
+    digits.iter().try_fold(0, add).filter(|_| digits.len() == DIGITS)
+}
+
+/// Starts an index and its metadata, with zeros for `chunks` checksums, and returns where those lie.
+pub(super) fn write(
+    head: &mut Vec<u8>,
+    tensors: &[Planned<'_>],
+    labels: &Labels,
+    chunks: usize,
+) -> serde_json::Result<usize> {
+    let tied = tensors.iter().enumerate().filter(|(position, tensor)| tensor.leader != *position);
+    let typed = |scalar: &Scalar| match *scalar {
+        Scalar::Int(value) => ("Int".into(), value.to_string()),
+        Scalar::UInt(value) => ("UInt".into(), value.to_string()),
+        Scalar::Float(value) => ("Float".into(), format!("{value:?}")),
+        Scalar::Bool(value) => ("Bool".into(), value.to_string()),
+    };
+    let has_ids = tensors.iter().any(|tensor| tensor.id.is_some());
+    let record = Record {
+        layout: labels.layout.whole.unwrap_or_default().to_string(),
+        layout_exceptions: labels
+            .layout
+            .paths
+            .iter()
+            .map(|(path, layout)| (path.clone(), layout.to_string()))
+            .collect(),
+        ties: tied
+            .map(|(position, tensor)| (tensor.name.into(), tensors[tensor.leader].name.into(), position))
+            .collect(),
+        scalars: labels.scalars.iter().map(|(name, scalar)| (name.clone(), typed(scalar))).collect(),
+        ids: tensors.iter().filter(|_| has_ids).map(|tensor| tensor.id.map(|id| id.0)).collect(),
+        hash: HASH.into(),
+        chunk_size: CHUNK,
+    };
+    head.extend([START, &[b'0'; DIGITS], format!("\",\"{KEY}\":").as_bytes()].concat());
+    serde_json::to_writer(&mut *head, &serde_json::to_string(&record)?)?;
+    head.extend(format!(",\"{SUMS_KEY}\":\"").bytes());
+    let sums_at = head.len();
+    head.resize(sums_at + chunks * DIGITS, b'0');
+    head.push(b'"');
+    Ok(sums_at)
+}
+
+/// Enters `sums` among `all`, from the `first`th on.
+pub(in crate::formats) fn set_sums(all: &mut [u8], first: usize, sums: &[[u8; 8]]) {
+    all.chunks_mut(DIGITS).skip(first).zip(sums).for_each(|(digits, sum)| write_sum(digits, u64::from_le_bytes(*sum)));
+}
+
+/// Fills in the seal of a finished header and index, and returns it.
+pub(in crate::formats) fn seal(head: &mut [u8]) -> u64 {
+    let (digits, sealed) = head[super::HEADER + START.len()..].split_at_mut(DIGITS);
+    let sum = checksum(sealed);
+    write_sum(digits, sum);
+    sum
+}
+
+/// The seal of an index that we wrote. With `verify`, it must hold.
+pub(super) fn read_seal(text: &[u8], verify: bool) -> Result<Option<u64>> {
+    let Some((digits, sealed)) = text.strip_prefix(START).and_then(|rest| rest.split_at_checked(DIGITS)) else {
+        return Ok(None);
+    };
+    match read_sum(digits) {
+        Some(seal) if !verify || seal == checksum(sealed) => Ok(Some(seal)),
+        _ => bail!(Checksum, "the index is damaged: it does not match its checksum; get the file again"),
+    }
+}
+
+fn invalid(why: impl std::fmt::Display) -> Error {
+    Error::Format(format!("fatwood's record in the metadata is not valid: {why}"))
+}
+
+/// Takes our keys out of the metadata, and enters what they say. Without a `seal`, another program wrote the file.
+pub(super) fn apply(index: &mut Index, seal: Option<u64>) -> Result<()> {
+    let metadata = &mut index.labels.metadata;
+    let (text, sums, _) = (metadata.remove(KEY), metadata.remove(SUMS_KEY), metadata.remove(SEAL_KEY));
+    if let Some(key) = metadata.keys().find(|key| is_reserved(key)) {
+        bail!(Format, "the file has the record {key:?}; a newer fatwood may read it");
+    }
+    let Some(text) = text else { return if seal.is_some() { Err(invalid("it is missing")) } else { Ok(()) } };
+    let record: Record = serde_json::from_str(&text).map_err(invalid)?;
+
+    index.labels.layout = LayoutMap { whole: Some(record.layout.parse().map_err(invalid)?), paths: BTreeMap::new() };
+    for (path, layout) in record.layout_exceptions {
+        index.labels.layout.paths.insert(path, layout.parse().map_err(invalid)?);
+    }
+    for (name, (kind, value)) in record.scalars {
+        let scalar = match kind.as_str() {
+            "Int" => value.parse().ok().map(Scalar::Int),
+            "UInt" => value.parse().ok().map(Scalar::UInt),
+            "Float" => value.parse().ok().map(Scalar::Float),
+            "Bool" => value.parse().ok().map(Scalar::Bool),
+            _ => None,
+        };
+        let scalar = scalar.ok_or_else(|| invalid(format_args!("scalar {name:?} has no value")))?;
+        index.labels.scalars.insert(name, scalar);
+    }
+    if seal.is_some() {
+        index.keep_order();
+    }
+    add_ties(index, &record.ties, seal.is_some())?;
+
+    let Some(seal) = seal else { return Ok(()) };
+    for (&position, id) in index.order.iter().zip(record.ids) {
+        index.entries[position as usize].id = id.map(ParamId);
+    }
+    if record.hash != HASH {
+        bail!(Format, "the checksums are of the unknown kind {:?}; a newer fatwood may read them", record.hash);
+    }
+    let sums = sums.and_then(|sums| sums.as_bytes().chunks(DIGITS).map(read_sum).collect());
+    index.set_checksums(record.chunk_size, sums.ok_or_else(|| invalid("its checksums cannot be read"))?, seal)
+}
+
+/// Adds an entry for each tied name. In a file that is not `sealed`, a tie that no longer fits has been undone.
+fn add_ties(index: &mut Index, ties: &[(String, String, usize)], sealed: bool) -> Result<()> {
+    if ties.is_empty() {
+        return Ok(());
+    }
+    let stored: Vec<_> = index.order.iter().map(|&position| index.entry(position).clone()).collect();
+    let mut stored = stored.into_iter().map(|entry| (entry.clone(), entry.name));
+    let mut entries = Vec::new();
+    for (name, leader, place) in ties {
+        match index.find(leader).filter(|_| index.find(name).is_none()) {
+            Some(position) => {
+                let leader = index.entry(position).clone();
+                let name = index.new_entry(name, &[], leader.encoding.clone()).name;
+                entries.extend(stored.by_ref().take(place.saturating_sub(entries.len())));
+                entries.push((Entry { name, ..leader.clone() }, leader.name));
+            }
+            None if sealed => return Err(invalid(format_args!("{name:?} cannot be tied to {leader:?}"))),
+            None => {}
+        }
+    }
+    entries.extend(stored);
+    index.set_entries(entries)
+}

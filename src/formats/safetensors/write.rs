@@ -1,0 +1,98 @@
+//! The header and the index of a file that we write.
+
+use serde::Serialize;
+
+use super::{DTYPES, HEADER, METADATA, record};
+use crate::error::{Error, Result, bail};
+use crate::formats::plan::{Head, Place, Places};
+use crate::formats::{Labels, Planned};
+use crate::tensor::{DType, Shape};
+
+/// What the data starts at a multiple of. JAX shares only memory that is aligned so.
+const DATA_ALIGNMENT: usize = 64;
+/// The longest index that the official library reads.
+const OFFICIAL_LIMIT: usize = 100_000_000;
+
+#[derive(Serialize)]
+struct Description<'a> {
+    dtype: &'a str,
+    shape: &'a [usize],
+    data_offsets: [u64; 2],
+}
+
+/// The dtype and the shape as the file spells them.
+fn spelled(tensor: &Planned<'_>) -> Result<(&'static str, Shape)> {
+    let (dtype, mut shape) = (tensor.encoding.dtype()?, Shape::from_slice(tensor.shape));
+    let Some((name, _)) = DTYPES.iter().find(|(_, known)| *known == dtype) else {
+        match dtype {
+            DType::Quantized => {
+                bail!(Type, "safetensors has no quantized tensors; dequantize() it, or save to a .bpk file")
+            }
+            _ => bail!(Type, "safetensors has no {dtype}; save its view(float64)"),
+        }
+    };
+    if let Some(bits) = dtype.packed_bits() {
+        match shape.last_mut() {
+            Some(row) if row.checked_mul(8).is_some_and(|row| row.is_multiple_of(bits)) => *row = *row * 8 / bits,
+            _ => bail!(Value, "the rows of shape {:?} are no whole number of {bits}-bit numbers", tensor.shape),
+        }
+    }
+    Ok((name, shape))
+}
+
+/// Refuses a tensor that the format cannot hold.
+pub(in crate::formats) fn check(tensor: &Planned<'_>) -> Result<()> {
+    if tensor.name == METADATA {
+        bail!(Value, "safetensors keeps this name for its metadata");
+    }
+    spelled(tensor).map(drop)
+}
+
+/// The format allows no padding. So where a tensor would be misaligned, those of odd lengths move to the end.
+pub(in crate::formats) fn align(order: &mut [usize], tensors: &[Planned<'_>], lens: &[usize]) {
+    let mut offset = 0usize;
+    let is_aligned = |&position: &usize| {
+        let start = offset;
+        offset = start.wrapping_add(lens[position]);
+        start.is_multiple_of(tensors[position].encoding.dtype().map_or(1, DType::size))
+    };
+    if !order.iter().all(is_aligned) {
+        order.sort_by_key(|&position| std::cmp::Reverse(lens[position].trailing_zeros().min(3)));
+    }
+}
+
+/// It also returns a warning if the official library will not read the file.
+pub(in crate::formats) fn write_head(
+    tensors: &[Planned<'_>],
+    places: &Places<'_>,
+    labels: &Labels,
+) -> Result<(Head, Vec<String>)> {
+    let unwritable = |error| Error::Value(format!("the index cannot be written: {error}"));
+    let mut bytes = vec![0; HEADER];
+    let sums_at = record::write(&mut bytes, tensors, labels, places.chunks).map_err(unwritable)?;
+    for (key, text) in labels.metadata.iter().filter(|(key, _)| !record::is_reserved(key)) {
+        add_member(&mut bytes, key, text).map_err(unwritable)?;
+    }
+    bytes.push(b'}');
+    for (position, tensor) in tensors.iter().enumerate().filter(|(position, tensor)| tensor.leader == *position) {
+        let ((dtype, shape), Place { offset, len, .. }) = (spelled(tensor)?, places.each[position]);
+        let description = Description { dtype, shape: &shape, data_offsets: [offset, offset + len as u64] };
+        add_member(&mut bytes, tensor.name, &description).map_err(unwritable)?;
+    }
+    bytes.push(b'}');
+    bytes.resize(bytes.len().next_multiple_of(DATA_ALIGNMENT), b' ');
+    let len = bytes.len() - HEADER;
+    bytes[..HEADER].copy_from_slice(&(len as u64).to_le_bytes());
+    let warning = (len > OFFICIAL_LIMIT).then(|| {
+        format!("the file has {len} bytes of index, and the safetensors library reads at most {OFFICIAL_LIMIT}; shard it with max_shard_size=")
+    });
+    Ok((Head { data_start: bytes.len() as u64, bytes, sums_at }, warning.into_iter().collect()))
+}
+
+/// Adds to a JSON object that has a member already.
+fn add_member(json: &mut Vec<u8>, key: &str, value: &impl Serialize) -> serde_json::Result<()> {
+    json.push(b',');
+    serde_json::to_writer(&mut *json, key)?;
+    json.push(b':');
+    serde_json::to_writer(json, value)
+}

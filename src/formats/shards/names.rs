@@ -1,0 +1,86 @@
+//! What the files of a checkpoint are called, and which file of a folder is the checkpoint.
+
+use crate::ParamId;
+use crate::error::{Result, bail};
+
+pub(crate) const INDEX_SUFFIX: &str = ".index.json";
+/// Comes between the stem and the digits of a generation. No one would end the name of another checkpoint so.
+const GENERATION: &str = ".gen";
+const GENERATION_DIGITS: usize = 12;
+
+/// The names that go with a checkpoint that is saved as, say, `model.bpk`.
+pub(crate) struct Names<'a> {
+    stem: &'a str,
+    /// With its dot, if there is one.
+    extension: &'a str,
+}
+
+/// A mark that sets the shards of one save apart from all others.
+pub(crate) fn new_generation() -> String {
+    format!("{GENERATION}{:0GENERATION_DIGITS$x}", ParamId::random().0 >> (64 - 4 * GENERATION_DIGITS))
+}
+
+/// What comes before `-00001-of-00002`, if `stem` ends so.
+fn before_numbers(stem: &str) -> Option<&str> {
+    let is_number = |digits: &str| digits.len() >= 5 && digits.bytes().all(|digit| digit.is_ascii_digit());
+    let (rest, count) = stem.rsplit_once("-of-")?;
+    let (rest, number) = rest.rsplit_once('-')?;
+    (is_number(number) && is_number(count)).then_some(rest)
+}
+
+impl<'a> Names<'a> {
+    pub fn of(file: &'a str) -> Self {
+        let (stem, extension) = file.split_at(file.rfind('.').unwrap_or(file.len()));
+        Self { stem, extension }
+    }
+
+    /// The name of the shard at `position`. The generation may be empty.
+    pub fn shard(&self, generation: &str, position: usize, count: usize) -> String {
+        format!("{}{generation}-{:05}-of-{count:05}{}", self.stem, position + 1, self.extension)
+    }
+
+    /// The generation of `file`, if it is named as a shard of this checkpoint.
+    pub fn generation_of<'f>(&self, file: &'f str) -> Option<&'f str> {
+        let generation = before_numbers(file.strip_suffix(self.extension)?)?.strip_prefix(self.stem)?;
+        let is_mark =
+            |digits: &str| digits.len() == GENERATION_DIGITS && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+        (generation.is_empty() || generation.strip_prefix(GENERATION).is_some_and(is_mark)).then_some(generation)
+    }
+}
+
+/// The file among a folder's `files` that is its checkpoint, or the index of that.
+///
+/// PyTorch's files count only where there is no other, and a file stands before an index of the same name.
+pub(crate) fn choose(files: &[String]) -> Result<&str> {
+    const TIERS: [&[&str]; 2] = [&[".bpk", ".safetensors"], &[".bin", ".pt", ".pth", ".ckpt", ".npz", ".npy"]];
+    const USUAL: [&str; 4] = ["model", "pytorch_model", "diffusion_pytorch_model", "adapter_model"];
+    fn names(file: &str) -> Names<'_> {
+        Names::of(file.strip_suffix(INDEX_SUFFIX).unwrap_or(file))
+    }
+    let is_shadowed =
+        |file: &str| file.strip_suffix(INDEX_SUFFIX).is_some_and(|whole| files.iter().any(|other| other == whole));
+    for tier in TIERS {
+        let is_of_tier =
+            |file: &&str| tier.iter().any(|extension| names(file).extension.eq_ignore_ascii_case(extension));
+        let of_tier = files.iter().map(String::as_str).filter(|file| !file.starts_with('.')).filter(is_of_tier);
+        let is_shard = |file: &&str| names(file).stem.split('.').any(|part| before_numbers(part).is_some());
+        let (shards, mut found): (Vec<_>, Vec<_>) = of_tier.filter(|file| !is_shadowed(file)).partition(is_shard);
+        found.sort_unstable();
+        let usual: Vec<_> = found.iter().copied().filter(|file| USUAL.contains(&names(file).stem)).collect();
+        match (&found[..], &usual[..], shards.iter().min()) {
+            (_, &[only], _) | (&[only], _, _) => return Ok(only),
+            ([], _, None) => {}
+            ([], _, Some(shard)) => bail!(Format, "the folder holds shards, such as {shard:?}, but not their index"),
+            _ => bail!(
+                Value,
+                "the folder holds several checkpoints, such as {:?}; name one of them",
+                &found[..found.len().min(8)]
+            ),
+        }
+    }
+    bail!(
+        Format,
+        "the folder holds no checkpoint: no file ends in {}, or in one of those and {INDEX_SUFFIX}",
+        TIERS.concat().join(", ")
+    )
+}

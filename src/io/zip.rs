@@ -1,0 +1,215 @@
+//! The members of a zip archive, as ranges of its bytes.
+
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Mutex;
+
+use rawzip::{CompressionMethod, ReaderAt, ZipLocator};
+
+use super::{Deflated, Source};
+use crate::error::{Error, Result, bail};
+use crate::limits::{MAX_INDEX_BYTES, MAX_INFLATION, MAX_TENSORS};
+use crate::parallel::{self, lock};
+use crate::tensor::Allocation;
+
+/// An entry of the directory can take three times 64 KiB, but none that anyone writes does.
+const BUFFER: usize = 64 << 10;
+/// The end record, and the longest comment that can follow it.
+const MAX_TAIL: u64 = 22 + u16::MAX as u64;
+
+/// One file in an archive.
+pub(crate) struct Member {
+    name: Range<usize>,
+    /// Where its bytes, compressed or not, lie in the archive.
+    pub bytes: Range<u64>,
+    /// Its size once inflated.
+    pub len: u64,
+    /// Torch writes zero for none.
+    pub crc: Option<u32>,
+    method: CompressionMethod,
+    is_encrypted: bool,
+}
+
+/// An archive whose members lie within it, and apart.
+pub(crate) struct Zip<'a> {
+    source: &'a Source,
+    names: Vec<u8>,
+    /// In the order of the directory.
+    pub members: Vec<Member>,
+}
+
+/// A source for the zip library, whose errors have no room for ours.
+struct Reader<'a>(&'a Source, Mutex<Option<Error>>);
+
+impl ReaderAt for Reader<'_> {
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
+        let len = self.0.len().saturating_sub(offset).min(bytes.len() as u64) as usize;
+        if len > 0
+            && let Err(error) = self.0.read_at(&mut bytes[..len], offset)
+        {
+            *lock(&self.1) = Some(error);
+            return Err(io::ErrorKind::Other.into());
+        }
+        Ok(len)
+    }
+}
+
+impl<'a> Zip<'a> {
+    pub fn open(source: &'a Source) -> Result<Self> {
+        let reader = Reader(source, Mutex::new(None));
+        let failed = |error: rawzip::Error| match (lock(&reader.1).take(), error.kind()) {
+            (Some(own), _) => own,
+            (_, rawzip::ErrorKind::MissingEndOfCentralDirectory) => {
+                Error::Format("the zip archive is truncated: its directory is missing; get the file again".into())
+            }
+            _ => Error::Format(format!("the zip archive cannot be read: {error}")),
+        };
+        let mut buffer = vec![0; BUFFER];
+        let located = ZipLocator::new().max_search_space(MAX_TAIL).locate_in_reader(&reader, &mut buffer, source.len());
+        let archive = located.map_err(|(_, error)| failed(error))?;
+        let directory = archive.eocd_offset().saturating_sub(archive.directory_offset());
+        if archive.entries_hint() > MAX_TENSORS as u64 || directory > MAX_INDEX_BYTES as u64 {
+            bail!(
+                Limit,
+                "the zip archive's directory passes the limit of {MAX_TENSORS} members or {MAX_INDEX_BYTES} bytes"
+            );
+        }
+
+        let (mut zip, mut ways) = (Self { source, names: Vec::new(), members: Vec::new() }, Vec::new());
+        let mut entries = archive.entries(&mut buffer);
+        while let Some(entry) = entries.next_entry().map_err(failed)? {
+            if ways.len() == MAX_TENSORS {
+                bail!(Limit, "the zip archive has more members than the limit of {MAX_TENSORS}");
+            }
+            let start = zip.names.len();
+            zip.names.extend(entry.file_path().as_bytes());
+            ways.push(entry.wayfinder());
+            zip.members.push(Member {
+                name: start..zip.names.len(),
+                bytes: entry.local_header_offset()..0,
+                len: entry.uncompressed_size_hint(),
+                crc: Some(entry.crc32()).filter(|&crc| crc != 0),
+                method: entry.compression_method(),
+                is_encrypted: entry.flags().is_encrypted(),
+            });
+        }
+        // A directory that ends early would drop members without a word. Old archivers let the count wrap around.
+        if ways.len() as u16 != archive.entries_hint() as u16 && archive.entries_hint() != u64::from(u16::MAX) {
+            bail!(
+                Format,
+                "the zip archive is damaged: it lists {} of its {} members",
+                ways.len(),
+                archive.entries_hint()
+            );
+        }
+        // Only the header before each member says where its data starts.
+        let batch = if source.is_remote() { 1 } else { 1024 };
+        let tasks = zip.members.chunks_mut(batch).zip(ways.chunks(batch));
+        parallel::for_each(tasks, source.readers(), |(): &mut (), (members, ways)| {
+            for (member, &way) in members.iter_mut().zip(ways) {
+                let (start, end) = archive.get_entry(way).map_err(failed)?.compressed_data_range();
+                member.bytes = start..end;
+            }
+            Ok(())
+        })?;
+        zip.check_ranges(archive.directory_offset().min(source.len()))?;
+        Ok(zip)
+    }
+
+    /// Members that share bytes are how a small archive inflates without bound.
+    fn check_ranges(&self, data_end: u64) -> Result<()> {
+        let mut by_offset: Vec<_> = self.members.iter().collect();
+        by_offset.sort_by_key(|member| member.bytes.start);
+        let next_starts = by_offset.iter().skip(1).map(|next| next.bytes.start).chain([data_end]);
+        match by_offset.iter().zip(next_starts).find(|(member, next)| member.bytes.end > *next) {
+            Some((member, _)) => {
+                bail!(
+                    Format,
+                    "the zip archive is damaged: member {:?} overlaps what follows it",
+                    self.text_name(member)
+                )
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn name(&self, member: &Member) -> &[u8] {
+        &self.names[member.name.clone()]
+    }
+
+    pub fn text_name(&self, member: &Member) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(self.name(member))
+    }
+
+    pub fn find(&self, name: &[u8]) -> Option<&Member> {
+        self.members.iter().find(|member| self.name(member) == name)
+    }
+
+    /// How `member` is compressed, if it is.
+    pub fn compression(&self, member: &Member) -> Result<Option<Deflated>> {
+        let (name, len, held) = (|| self.text_name(member), member.len, member.bytes.end - member.bytes.start);
+        match member.method {
+            _ if member.is_encrypted => bail!(Format, "member {:?} is encrypted", name()),
+            CompressionMethod::STORE if held == len => Ok(None),
+            CompressionMethod::STORE => bail!(Format, "member {:?} declares {len} bytes, but holds {held}", name()),
+            CompressionMethod::DEFLATE if len / MAX_INFLATION <= held => Ok(Some(Deflated { len, crc: member.crc })),
+            CompressionMethod::DEFLATE => bail!(
+                Limit,
+                "member {:?} declares {len} bytes, more than the limit of {MAX_INFLATION} for each of the {held} it holds",
+                name()
+            ),
+            other => bail!(Format, "member {:?} is compressed by method {}; unpack it first", name(), other.as_u16()),
+        }
+    }
+
+    /// All of `member`. With `verify`, one that is not compressed is checked too.
+    pub fn read(&self, member: &Member, verify: bool) -> Result<Allocation> {
+        let deflated = self.compression(member)?;
+        let mut bytes = self.raw(member, u64::MAX)?;
+        if let Some(deflated) = deflated {
+            let raw = std::mem::replace(&mut bytes, Allocation::zeroed(member.len as usize)?);
+            let about = |error: Error| error.about(format_args!("member {:?}", self.text_name(member)));
+            deflated.inflate(&raw, 0, &mut bytes).map_err(about)?;
+        } else if verify && member.crc.is_some_and(|crc| crc != crc32fast::hash(&bytes)) {
+            let name = self.text_name(member);
+            bail!(Checksum, "member {name:?} is damaged: it does not match its checksum; get the file again");
+        }
+        Ok(bytes)
+    }
+
+    /// The first `len` bytes of `member`, or all if it has fewer, unchecked.
+    pub fn read_start(&self, member: &Member, len: usize) -> Result<Allocation> {
+        /// More than a block's tables take.
+        const SLACK: u64 = 1024;
+        let len = member.len.min(len as u64);
+        if self.compression(member)?.is_none() {
+            return self.raw(member, len);
+        }
+        let mut bytes = Allocation::zeroed(len as usize)?;
+        Deflated::inflate_start(&self.raw(member, 2 * len + SLACK)?, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn raw(&self, member: &Member, at_most: u64) -> Result<Allocation> {
+        let mut bytes = Allocation::zeroed((member.bytes.end - member.bytes.start).min(at_most) as usize)?;
+        self.source.read_at(&mut bytes, member.bytes.start)?;
+        Ok(bytes)
+    }
+}
+
+impl Source {
+    /// A stored member stays in place, where it can be mapped. A compressed one is read into memory.
+    pub fn open_zip_member(archive: &Path, member: &str) -> Result<Self> {
+        let (name, whole) = (archive.join(member), Self::open(archive)?);
+        let open = || {
+            let zip = Zip::open(&whole)?;
+            let found = zip.find(member.as_bytes()).ok_or_else(|| Error::io(&name, io::ErrorKind::NotFound))?;
+            match zip.compression(found)? {
+                None => whole.part(name.clone(), found.bytes.clone()),
+                Some(_) => Ok(Self::in_memory(name.clone(), zip.read(found, true)?.share())),
+            }
+        };
+        open().map_err(|error| error.about(archive.display()))
+    }
+}

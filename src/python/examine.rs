@@ -1,0 +1,75 @@
+//! What `fatwood.convert` and the command line ask of a store.
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use super::snapshot::{PySnapshot, unwrap_all};
+use super::store::PyStore;
+use super::{labels, nested};
+use crate::store::{Listed, Quantization, Recipe};
+use crate::{DType, PathFilter, Store};
+
+type Entry = (PySnapshot, Option<usize>, Option<String>);
+type Change = (Vec<String>, Option<String>, Vec<String>);
+
+#[pymethods]
+impl PyStore {
+    /// Each chosen snapshot, the position of the one that it is tied to, and its scheme or why it cannot be read.
+    fn entries(&self, py: Python<'_>) -> PyResult<Vec<Entry>> {
+        let listed = self.with(py, Store::list)?.into_iter();
+        Ok(listed.map(|Listed { snapshot, tied_to, remark }| (PySnapshot(snapshot), tied_to, remark)).collect())
+    }
+
+    fn summarize<'py>(&self, snapshots: &Bound<'py, PyAny>) -> PyResult<Vec<Option<Bound<'py, PyDict>>>> {
+        let (py, snapshots) = (snapshots.py(), unwrap_all(snapshots)?);
+        let all = self.with(py, |store| store.summarize(&snapshots))?;
+        let dicts = all.into_iter().map(|found| {
+            let Some(found) = found else { return Ok(None) };
+            let dict = PyDict::new(py);
+            dict.set_item("min", found.range.map(|range| range.0))?;
+            dict.set_item("max", found.range.map(|range| range.1))?;
+            dict.set_item("mean", found.range.map(|_| found.mean))?;
+            dict.set_item("nan", found.nans)?;
+            dict.set_item("inf", found.infinities)?;
+            dict.set_item("histogram", found.histogram)?;
+            Ok(Some(dict))
+        });
+        dicts.collect()
+    }
+
+    /// For each pair, whether the two are identical, and their largest difference.
+    fn compare(&self, py: Python<'_>, pairs: Vec<[PyRef<'_, PySnapshot>; 2]>) -> PyResult<Vec<(bool, Option<f64>)>> {
+        let pairs: Vec<_> = pairs.into_iter().map(|pair| pair.map(|snapshot| snapshot.0.clone())).collect();
+        Ok(self
+            .with(py, |store| store.compare(&pairs))?
+            .into_iter()
+            .map(|found| (found.is_identical, found.error))
+            .collect())
+    }
+
+    /// Saves the tensors of `source`, and returns the changes and the warnings.
+    #[allow(clippy::too_many_arguments)]
+    fn convert(
+        &self,
+        source: &Bound<'_, Self>,
+        dtype: Option<DType>,
+        layout: Option<&str>,
+        kinds: &Bound<'_, PyAny>,
+        bits: Option<usize>,
+        block: Option<&Bound<'_, PyAny>>,
+        burn: &str,
+        quantize_filter: Option<PathFilter>,
+    ) -> PyResult<(Vec<Change>, Vec<String>)> {
+        let (block, dialect) =
+            (block.map(|block| nested::shape(nested::integers(block)?)).transpose()?, labels::dialect(burn)?);
+        let recipe = Recipe {
+            dtype,
+            layout: layout.map(str::parse).transpose()?,
+            kinds: labels::strings("kinds", kinds)?,
+            quantization: bits.map(|bits| Quantization { bits, block, dialect, filter: quantize_filter }),
+        };
+        let (py, source) = (source.py(), source.get().store()?);
+        let (changes, saved) = self.change(py, |store| store.convert(&source, &recipe))?;
+        Ok((changes.into_iter().map(|change| (change.sources, change.name, change.steps)).collect(), saved.warnings))
+    }
+}

@@ -1,0 +1,111 @@
+//! A bucket that Python serves, through the libraries for each kind of server.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use pyo3::exceptions::PyFileNotFoundError;
+use pyo3::prelude::*;
+use pyo3::types::{PyCFunction, PyDict, PyTuple};
+
+use super::buffer_protocol::borrow_bytes;
+use crate::error::{Error, Result, bail};
+use crate::io::{Bucket, Remote, Source};
+use crate::parallel::{self, progress::Counter, progress::Flow};
+
+/// What `fatwood._remote` makes. Its `root` is the URL that keys follow.
+pub(super) struct PyBucket {
+    bucket: Py<PyAny>,
+    root: String,
+}
+
+struct PyObjectOnServer {
+    /// Takes the start and the end of a range.
+    read: Py<PyAny>,
+    url: PathBuf,
+    version: String,
+}
+
+/// Runs `work` with the GIL, on a thread that may outlive the interpreter.
+fn attached<T>(work: impl FnOnce(Python<'_>) -> Result<T>) -> Result<T> {
+    Python::try_attach(work).unwrap_or_else(|| bail!(Value, "the interpreter is shutting down"))
+}
+
+impl PyBucket {
+    pub fn new(bucket: Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self { root: bucket.getattr("root")?.extract()?, bucket: bucket.unbind() })
+    }
+}
+
+impl Bucket for PyBucket {
+    fn url(&self, key: &str) -> PathBuf {
+        [&self.root, key].concat().into()
+    }
+
+    /// Python gives the path of a cached copy, or a size, a version and a function that reads.
+    fn open(&self, key: &str) -> Result<Source> {
+        let url = self.url(key);
+        let found = attached(|py| match self.bucket.bind(py).call_method1("open", (key,)) {
+            Err(error) if error.is_instance_of::<PyFileNotFoundError>(py) => {
+                Err(Error::io(&url, io::ErrorKind::NotFound))
+            }
+            found => Ok(found?.extract::<Opened>()?),
+        })?;
+        match found {
+            Opened::Cached(path) => Source::open(&path),
+            Opened::Ranged((len, version, read)) => {
+                Ok(Source::on_server(url.clone(), len, PyObjectOnServer { read, url, version }))
+            }
+        }
+    }
+
+    fn list(&self, prefix: &str) -> Result<Vec<String>> {
+        attached(|py| Ok(self.bucket.bind(py).call_method1("list", (prefix,))?.extract()?))
+    }
+
+    fn put(&self, key: &str, file: &Path, overwrite: bool) -> Result<()> {
+        let counter = Counter::of(Flow::Sent);
+        let sent = move |arguments: &Bound<'_, PyTuple>, _: Option<&Bound<'_, PyDict>>| {
+            counter.add(arguments.get_item(0)?.extract()?);
+            PyResult::Ok(parallel::poll_interrupt()?)
+        };
+        attached(|py| {
+            let sent = PyCFunction::new_closure(py, None, None, sent)?;
+            Ok(self.bucket.bind(py).call_method1("put", (key, file, overwrite, sent)).map(drop)?)
+        })
+    }
+
+    fn remove(&self, key: &str) -> Result<()> {
+        attached(|py| Ok(self.bucket.bind(py).call_method1("remove", (key,)).map(drop)?))
+    }
+}
+
+#[derive(FromPyObject)]
+enum Opened {
+    Ranged((u64, String, Py<PyAny>)),
+    Cached(PathBuf),
+}
+
+impl Remote for PyObjectOnServer {
+    /// Python gives the range in several buffers, as they arrived.
+    fn read_at(&self, mut bytes: &mut [u8], offset: u64) -> Result<()> {
+        let wanted = bytes.len();
+        let parts = attached(|py| {
+            let parts = self.read.bind(py).call1((offset, offset + wanted as u64))?;
+            Ok(parts.try_iter()?.map(|part| borrow_bytes(&part?)).collect::<PyResult<Vec<_>>>()?)
+        })?;
+        let found: usize = parts.iter().map(|part| part.len()).sum();
+        if found != wanted {
+            bail!(Format, "{}: the server sent {found} bytes where {wanted} were asked for", self.url.display());
+        }
+        for part in &parts {
+            bytes.split_off_mut(..part.len()).unwrap_or_default().copy_from_slice(part.bytes());
+        }
+        // Without the GIL, their release would wait for the next call.
+        Python::try_attach(|_| drop(parts));
+        Ok(())
+    }
+
+    fn version(&self) -> &str {
+        &self.version
+    }
+}

@@ -1,0 +1,209 @@
+//! From one checkpoint to another without a module, and with an account of what changed.
+
+use foldhash::{HashMap, HashSet};
+use regex::Regex;
+
+use super::adapters::{Adapter, BurnToPyTorchAdapter, PyTorchToBurnAdapter};
+use super::filter::compile;
+use super::lazy::{Lazy, Origin, Step};
+use super::module::cuts;
+use super::save::{Contents, collect};
+use super::{PathFilter, Saved, Store, TensorSnapshot};
+use crate::error::{Result, bail};
+use crate::{DType, Dialect, Layout, LayoutMap};
+
+/// The last parts of the names that differ between the layouts, or whose tensors do.
+const AFFECTED: [&str; 8] =
+    ["weight", "gamma", "beta", "alpha", "in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight"];
+
+/// What to change, beyond what the two stores' own options do.
+#[derive(Default)]
+pub(crate) struct Recipe {
+    pub dtype: Option<DType>,
+    pub layout: Option<Layout>,
+    /// Patterns of modules' paths, and the kind that each gives. The first that matches counts.
+    pub kinds: Vec<(String, String)>,
+    pub quantization: Option<Quantization>,
+}
+
+pub(crate) struct Quantization {
+    pub bits: usize,
+    pub block: Option<Vec<usize>>,
+    pub dialect: Dialect,
+    /// By default, the floating-point matrices that are called `weight`.
+    pub filter: Option<PathFilter>,
+}
+
+/// What happened to some stored tensors.
+pub(crate) struct Change {
+    pub sources: Vec<String>,
+    /// `None` if they were left out.
+    pub name: Option<String>,
+    pub steps: Vec<String>,
+}
+
+impl Store {
+    /// Streams the tensors of `source` into this store.
+    pub(crate) fn convert(&mut self, source: &Self, recipe: &Recipe) -> Result<(Vec<Change>, Saved)> {
+        if let Some(dtype) = recipe.dtype.filter(|dtype| !dtype.is_float()) {
+            bail!(Type, "dtype= casts floating-point tensors, so it cannot be {dtype}");
+        }
+        let (mut contents, listing) = (source.contents()?, source.listing()?);
+        let index = &listing.archive.index;
+        let stored_name =
+            |name: &str| listing.find(name).map_or(name, |position| index.name(index.entry(position))).to_owned();
+        let originals = contents.snapshots.clone();
+        let origins =
+            originals.iter().map(|one| (std::ptr::from_ref(one.lazy()), stored_name(one.full_path()))).collect();
+
+        let wanted = recipe.layout.filter(|wanted| Some(*wanted) != contents.labels.layout.whole);
+        if recipe.layout.is_none() && !recipe.kinds.is_empty() {
+            bail!(Value, "the kinds of layers matter only to a change of layout; say which layout is wanted");
+        }
+        if let Some(wanted) = wanted {
+            name_kinds(&mut contents.snapshots, &recipe.kinds)?;
+            let adapter: &dyn Adapter =
+                if wanted == Layout::Burn { &PyTorchToBurnAdapter::new() } else { &BurnToPyTorchAdapter::new() };
+            let (snapshots, labels) = collect(contents, None, Some(adapter), &LayoutMap::default())?;
+            contents = Contents { snapshots, labels, tree: None };
+        }
+
+        let (mut changes, mut used, mut quantized) = (Vec::new(), HashSet::default(), 0);
+        for snapshot in &mut contents.snapshots {
+            let mut change = Change { sources: Vec::new(), name: Some(snapshot.full_path().into()), steps: Vec::new() };
+            change.trace(snapshot.lazy(), &origins);
+            used.extend(change.sources.clone());
+            if change.sources != [snapshot.full_path()] {
+                change.steps.insert(0, "renamed".into());
+            }
+            let old = snapshot.dtype();
+            if let Some(quantization) = &recipe.quantization
+                && quantization.chooses(snapshot)?
+            {
+                let Quantization { bits, block, dialect, .. } = quantization;
+                *snapshot = snapshot.with_lazy(snapshot.lazy_handle().quantize(*bits, block.as_deref(), *dialect))?;
+                change.steps.push(format!("quantized to {bits} bits"));
+                quantized += 1;
+            } else if let Some((old, new)) =
+                old.zip(recipe.dtype).filter(|(old, new)| old != new && (old.is_float() || *old == DType::Quantized))
+            {
+                *snapshot = snapshot.to_dtype(new)?;
+                change.steps.push(format!("cast from {old} to {new}"));
+            }
+            changes.extend((!change.steps.is_empty()).then_some(change));
+        }
+        if recipe.quantization.is_some() && quantized == 0 {
+            bail!(
+                Value,
+                "no tensor is chosen to be quantized; by default those are the floating-point matrices called \"weight\""
+            );
+        }
+        if contents.snapshots.is_empty() && !index.order().is_empty() {
+            bail!(
+                Value,
+                "{}: the filter chooses none of its {} tensors",
+                listing.archive.name(),
+                listing.names().len()
+            );
+        }
+        let left_out = index
+            .order()
+            .iter()
+            .map(|&position| index.name(index.entry(position)))
+            .filter(|name| !used.contains(*name));
+        changes.extend(left_out.map(|name| Change {
+            sources: vec![name.into()],
+            name: None,
+            steps: vec!["left out".into()],
+        }));
+        let ignored = |(name, class): &(String, String)| Change {
+            sources: vec![name.clone()],
+            name: None,
+            steps: vec![format!("left out, being {class}")],
+        };
+        changes.extend(index.ignored.iter().map(ignored));
+        Ok((changes, self.write(contents)?))
+    }
+}
+
+impl Quantization {
+    fn chooses(&self, snapshot: &TensorSnapshot) -> Result<bool> {
+        let is_matrix = snapshot.shape().len() == 2 && snapshot.dtype().is_some_and(DType::is_float);
+        match &self.filter {
+            Some(filter) => Ok(is_matrix && filter.matches(snapshot.full_path(), "")?),
+            None => Ok(is_matrix && snapshot.full_path().rsplit('.').next() == Some("weight")),
+        }
+    }
+}
+
+impl Change {
+    /// Notes the steps from the stored tensors to `lazy`.
+    fn trace(&mut self, lazy: &Lazy, origins: &HashMap<*const Lazy, String>) {
+        match (origins.get(&std::ptr::from_ref(lazy)), &lazy.origin) {
+            (Some(name), _) => self.sources.push(name.clone()),
+            (None, Origin::Derived(step, inputs)) => {
+                inputs.iter().for_each(|input| self.trace(input, origins));
+                let step = match step {
+                    Step::Transpose(..) => "transposed",
+                    Step::Cut(_) => "split",
+                    Step::Concat(_) => "joined",
+                    _ => "dequantized",
+                };
+                self.steps.extend(self.steps.iter().all(|known| known != step).then(|| step.into()));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Puts each snapshot inside the modules that `kinds` name, and refuses to guess at any that matters.
+fn name_kinds(snapshots: &mut [TensorSnapshot], kinds: &[(String, String)]) -> Result<()> {
+    let patterns = kinds.iter().map(|(pattern, _)| compile(pattern)).collect::<Result<Vec<_>>>()?;
+    let attention = |number: usize| kinds[number].1.eq_ignore_ascii_case("MultiheadAttention");
+    let parent = |path: &str| cuts(path).next().unwrap_or_default().0.to_owned();
+    // A pattern that is found in the name of a tensor gives its kind to the module, and so to the bias as well.
+    let (mut modules, mut is_used) = (HashMap::<String, usize>::default(), vec![false; kinds.len()]);
+    for path in snapshots.iter().map(TensorSnapshot::full_path) {
+        for (number, pattern) in patterns.iter().enumerate() {
+            let outermost = |pattern: &Regex| {
+                cuts(path)
+                    .map(|(module, _)| module)
+                    .filter(|module| pattern.is_match(module) && !module.is_empty())
+                    .last()
+            };
+            let module = match attention(number) {
+                true => outermost(pattern).map(String::from).or_else(|| pattern.is_match("").then(String::new)),
+                false => Some(parent(path)).filter(|parent| pattern.is_match(path) || pattern.is_match(parent)),
+            };
+            if let Some(module) = module {
+                is_used[number] = true;
+                modules.entry(module).and_modify(|known| *known = number.min(*known)).or_insert(number);
+            }
+        }
+    }
+    if let Some(((pattern, kind), _)) = kinds.iter().zip(is_used).find(|(_, is_used)| !is_used) {
+        bail!(Value, "the pattern {pattern:?} for {kind} layers matches no tensor");
+    }
+    let mut unknown = Vec::new();
+    for snapshot in snapshots {
+        let path = snapshot.full_path().to_owned();
+        let mut around = cuts(&path).map(|(module, _)| modules.get(module).copied());
+        let (own, outer) = (around.next().flatten(), around.next().flatten().filter(|&number| attention(number)));
+        let stack: Vec<_> = outer.into_iter().chain(own).map(|number| kinds[number].1.as_str()).collect();
+        let (leaf, rank) = (path.rsplit('.').next().unwrap_or_default(), snapshot.shape().len());
+        if stack.is_empty() && AFFECTED.contains(&leaf) && rank <= 2 {
+            unknown.push(path.clone());
+        }
+        *snapshot = snapshot.clone().with_container_stack(if stack.is_empty() { &["Module"] } else { &stack[..] });
+    }
+    if !unknown.is_empty() {
+        bail!(
+            Value,
+            "a file does not say which layers are linear, embeddings or norms, and their layouts differ; no pattern \
+             names the kind of {} tensors, such as {:?}",
+            unknown.len(),
+            &unknown[..unknown.len().min(6)]
+        );
+    }
+    Ok(())
+}

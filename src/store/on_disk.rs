@@ -1,0 +1,130 @@
+//! Putting a checkpoint in its place on a disk, all or nothing.
+//!
+//! Readers take the file `model.bpk` if there is one, and otherwise `model.bpk.index.json`. So each change of a
+//! checkpoint is one rename or one removal, and shards that no index lists any more go afterwards.
+
+use std::fs;
+use std::path::Path;
+
+use super::location::index_of;
+use super::options::Options;
+use super::writer::Writer;
+use crate::error::{Error, Result, bail};
+use crate::formats::shards::names::{Names, new_generation};
+use crate::formats::shards::{Shard, shard_names, write_index};
+use crate::io::{AtomicFile, Folder, LocalFolder, Sink, Source, exists, folder_of, lock_folder, sync_folder};
+use crate::parallel::progress::{self, Flow};
+
+/// A checkpoint's path, with the options of the save.
+#[derive(Clone, Copy)]
+pub(super) struct OnDisk<'a>(pub &'a Path, pub &'a Options);
+
+impl OnDisk<'_> {
+    pub fn names(&self) -> Result<Names<'_>> {
+        match self.0.file_name().and_then(|name| name.to_str()) {
+            Some(name) if !self.0.is_dir() => Ok(Names::of(name)),
+            _ => bail!(
+                Value,
+                "{}: shards need a file name in UTF-8, such as model.bpk, for their index",
+                self.0.display()
+            ),
+        }
+    }
+
+    pub fn check_free(&self) -> Result<()> {
+        let taken = [self.0.into(), index_of(self.0)].into_iter().find(|path| !self.1.overwrite && path.exists());
+        taken.map_or(Ok(()), |path| Err(exists(&path)))
+    }
+
+    pub fn save_file(&self, writer: Writer<'_>) -> Result<()> {
+        let (Self(path, options), index) = (*self, index_of(self.0));
+        let file = AtomicFile::create(path, writer.plan.file_len(), options.overwrite, options.durable)?;
+        self.check_free()?;
+        let len = writer.data_len();
+        progress::track(options.progress.as_ref(), Flow::Written, || len, || writer.write(&file))?;
+        if !index.exists() {
+            return file.commit();
+        }
+        let lock = lock_folder(folder_of(path))?;
+        self.check_free()?;
+        let old = self.listed_shards();
+        file.commit()?;
+        if fs::remove_file(index).is_ok() {
+            self.sweep(&[], lock.is_some(), &old);
+        }
+        Ok(())
+    }
+
+    /// The shards have no names until all are written, so a kill leaves next to nothing behind.
+    pub fn save_shards(&self, shards: Vec<(Writer<'_>, Shard)>) -> Result<()> {
+        let (Self(path, options), names, count) = (*self, self.names()?, shards.len());
+        let (generation, total) = (new_generation(), shards.iter().map(|(_, shard)| shard.data_len).sum());
+        let shard_path = |generation: &str, position| path.with_file_name(names.shard(generation, position, count));
+        self.check_free()?;
+        let write = |(position, (writer, shard)): (usize, (Writer<'_>, Shard))| {
+            let mut file =
+                AtomicFile::create(&shard_path(&generation, position), writer.plan.file_len(), false, options.durable)?;
+            let seal = writer.write(&file)?;
+            file.finish().map(|()| (file, Shard { seal, ..shard }))
+        };
+        let write_all = || shards.into_iter().enumerate().map(write).collect::<Result<(Vec<_>, Vec<_>)>>();
+        let (files, mut shards) = progress::track(options.progress.as_ref(), Flow::Written, || total, write_all)?;
+
+        let lock = lock_folder(folder_of(path))?;
+        let mut plain = (0..count).map(|position| shard_path("", position)).chain([index_of(path)]);
+        let generation = if plain.all(|path| path.symlink_metadata().is_err()) { "" } else { &generation };
+        let mut named = Vec::new();
+        let mut name = |(position, file): (usize, AtomicFile)| {
+            shards[position].name = names.shard(generation, position, count);
+            file.rename(&shard_path(generation, position)).map(|()| named.push(shard_path(generation, position)))
+        };
+        let index = self
+            .check_free()
+            .and_then(|()| files.into_iter().enumerate().try_for_each(&mut name))
+            .and_then(|()| self.prepare_index(&shards));
+        let index = index.inspect_err(|_| named.iter().for_each(|path| _ = fs::remove_file(path)))?;
+        self.switch(index, &shards, lock.is_some())
+    }
+
+    /// The shards that the index lists now, if there is one that can be read.
+    fn listed_shards(&self) -> Vec<String> {
+        Source::open(&index_of(self.0)).and_then(|index| shard_names(&index)).unwrap_or_default()
+    }
+
+    /// The index of `shards`, ready to be put in place.
+    pub fn prepare_index(&self, shards: &[Shard]) -> Result<AtomicFile> {
+        let (Self(path, options), text) = (*self, write_index(shards)?);
+        if options.durable {
+            sync_folder(folder_of(path)).map_err(|error| Error::io(path, error))?;
+        }
+        let index = AtomicFile::create(&index_of(path), text.len() as u64, options.overwrite, options.durable)?;
+        index.write_at(&text, 0).map(|()| index)
+    }
+
+    /// Puts `index` in place, and removes what the checkpoint was before.
+    pub fn switch(&self, index: AtomicFile, shards: &[Shard], is_locked: bool) -> Result<()> {
+        let old = self.listed_shards();
+        // From here on, stopping would leave shards behind.
+        crate::parallel::uninterrupted(|| index.commit())?;
+        if self.1.overwrite && self.0.symlink_metadata().is_ok() {
+            fs::remove_file(self.0).map_err(|error| Error::io(self.0, error))?;
+            if self.1.durable {
+                sync_folder(folder_of(self.0)).map_err(|error| Error::io(self.0, error))?;
+            }
+        }
+        self.sweep(shards, is_locked, &old);
+        Ok(())
+    }
+
+    /// Removes this checkpoint's shards other than those to `keep`. Without the lock, any that the `old` index did not
+    /// list may be another writer's. What cannot be removed costs only space.
+    fn sweep(&self, keep: &[Shard], is_locked: bool, old: &[String]) {
+        let (Ok(names), Ok(files)) = (self.names(), LocalFolder(folder_of(self.0).into()).list()) else { return };
+        let kept: foldhash::HashSet<_> = keep.iter().map(|shard| &shard.name).collect();
+        for file in files.iter().filter(|file| !kept.contains(file) && (is_locked || old.contains(file))) {
+            if names.generation_of(file).is_some_and(|generation| self.1.overwrite || !generation.is_empty()) {
+                let _ = fs::remove_file(self.0.with_file_name(file));
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Putting a checkpoint in its place on a server, all or nothing, in the order that [`super::on_disk`] describes.
+//!
+//! A file's index comes first and holds the checksums of all that follows, so each file is spooled before it is sent.
+
+use super::location::split_key;
+use super::options::Options;
+use super::writer::Writer;
+use crate::Result;
+use crate::formats::shards::names::{INDEX_SUFFIX, Names, new_generation};
+use crate::formats::shards::{Shard, shard_names, write_index};
+use crate::io::{Bucket, Sink, Source, Spool, exists};
+use crate::parallel::progress::{self, Flow};
+
+/// A checkpoint's key in a bucket, with the options of the save.
+#[derive(Clone, Copy)]
+pub(super) struct OnServer<'a>(pub &'a dyn Bucket, pub &'a str, pub &'a Options);
+
+impl OnServer<'_> {
+    fn index_key(&self) -> String {
+        [self.1, INDEX_SUFFIX].concat()
+    }
+
+    fn find(&self, key: &str) -> Result<Option<Source>> {
+        self.0.open(key).map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
+    }
+
+    fn check_free(&self) -> Result<()> {
+        for key in [self.1, &self.index_key()].into_iter().filter(|_| !self.2.overwrite) {
+            if self.find(key)?.is_some() {
+                return Err(exists(&self.0.url(key)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The shards of the present index, if there is one. One that may not be read or removed only costs space.
+    fn listed_shards(&self) -> Option<Vec<String>> {
+        let index = self.2.overwrite.then(|| self.find(&self.index_key()).ok())???;
+        Some(shard_names(&index).unwrap_or_default())
+    }
+
+    fn remove_shards(&self, files: &[String]) {
+        let (prefix, name) = split_key(self.1);
+        for file in files.iter().filter(|file| Names::of(name).generation_of(file).is_some()) {
+            let _ = self.0.remove(&[prefix, file].concat());
+        }
+    }
+
+    pub fn save_file(&self, writer: Writer<'_>) -> Result<()> {
+        let (Self(bucket, key, options), len) = (*self, writer.plan.file_len());
+        self.check_free()?;
+        let (spool, old) = (Spool::new(len)?, self.listed_shards());
+        let send = || writer.write(&spool).and_then(|_| bucket.put(key, spool.path(), options.overwrite));
+        progress::track(options.progress.as_ref(), Flow::Sent, || len, send)?;
+        if let Some(old) = old.filter(|_| bucket.remove(&self.index_key()).is_ok()) {
+            self.remove_shards(&old);
+        }
+        Ok(())
+    }
+
+    /// With no lock to hold, the shards always get fresh names.
+    pub fn save_shards(&self, shards: Vec<(Writer<'_>, Shard)>) -> Result<()> {
+        let (Self(bucket, key, options), (prefix, name)) = (*self, split_key(self.1));
+        let (generation, total) = (new_generation(), shards.iter().map(|(writer, _)| writer.plan.file_len()).sum());
+        let names: Vec<_> =
+            (0..shards.len()).map(|position| Names::of(name).shard(&generation, position, shards.len())).collect();
+        self.check_free()?;
+        let send = |((writer, shard), name): ((Writer<'_>, Shard), &String)| {
+            let spool = Spool::new(writer.plan.file_len())?;
+            let seal = writer.write(&spool)?;
+            bucket.put(&[prefix, name].concat(), spool.path(), true).map(|()| Shard {
+                name: name.clone(),
+                seal,
+                ..shard
+            })
+        };
+        let send_all = || shards.into_iter().zip(&names).map(send).collect::<Result<Vec<_>>>();
+        let spool_index = |shards: Vec<Shard>| {
+            let text = write_index(&shards)?;
+            let spool = Spool::new(text.len() as u64)?;
+            self.check_free().and_then(|()| spool.write_at(&text, 0)).map(|()| spool)
+        };
+        let index = progress::track(options.progress.as_ref(), Flow::Sent, || total, send_all).and_then(spool_index);
+        let index = index.inspect_err(|_| self.remove_shards(&names))?;
+
+        // An index whose upload seems to fail may have arrived all the same, so from here on the new shards stay.
+        let old = self.listed_shards();
+        bucket.put(&self.index_key(), index.path(), options.overwrite)?;
+        if options.overwrite && self.find(key)?.is_some() {
+            bucket.remove(key)?;
+        }
+        self.remove_shards(&old.unwrap_or_default());
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! A checkpoint whose shards are written by several processes, and then made one by the first.
+
+use std::sync::Arc;
+
+use super::Store;
+use super::location::Location;
+use super::on_disk::OnDisk;
+use crate::error::{Error, Result, bail};
+use crate::formats;
+use crate::formats::shards::Shard;
+use crate::formats::shards::names::new_generation;
+use crate::io::{Source, folder_of, lock_folder};
+
+impl Store {
+    fn on_disk(&self) -> Result<OnDisk<'_>> {
+        match &self.location {
+            Location::File(path) => Ok(OnDisk(path, &self.options)),
+            _ => bail!(Value, "several ranks can only save to a folder that they share"),
+        }
+    }
+
+    /// Fresh names for `count` shards of this store's checkpoint, which is free or may be replaced.
+    pub(crate) fn name_shards(&self, count: usize) -> Result<Vec<String>> {
+        let (place, generation) = (self.on_disk()?, new_generation());
+        place.check_free()?;
+        let names = place.names()?;
+        Ok((0..count).map(|position| names.shard(&generation, position, count)).collect())
+    }
+
+    /// Makes the `files` beside this store's path its checkpoint, all or nothing.
+    pub(crate) fn adopt_shards(&self, files: Vec<String>) -> Result<()> {
+        let (place, mut count) = (self.on_disk()?, 0..);
+        let describe = |name: String| {
+            let index = formats::read_index(
+                &Arc::new(Source::open(&place.0.with_file_name(&name)).map_err(unshared)?),
+                None,
+                true,
+            )?;
+            let entries = index.order().iter().map(|&position| index.entry(position));
+            let tensors = entries
+                .clone()
+                .zip(count.by_ref())
+                .map(|(entry, position)| (position, index.name(entry).into()))
+                .collect();
+            let Some(seal) = index.parts[0].seal else { bail!(Format, "shard {name:?} has no checksums") };
+            Ok(Shard { name, seal, data_len: entries.map(|entry| entry.len() as u64).sum(), tensors })
+        };
+        place.adopt_shards(&files.into_iter().map(describe).collect::<Result<Vec<_>>>()?)
+    }
+}
+
+impl OnDisk<'_> {
+    fn adopt_shards(&self, shards: &[Shard]) -> Result<()> {
+        let lock = lock_folder(folder_of(self.0))?;
+        self.check_free()?;
+        for path in shards.iter().map(|shard| self.0.with_file_name(&shard.name)) {
+            path.metadata().map_err(|error| unshared(Error::io(&path, error)))?;
+        }
+        self.switch(self.prepare_index(shards)?, shards, lock.is_some())
+    }
+}
+
+fn unshared(error: Error) -> Error {
+    match error {
+        Error::Io { path, source, .. } => Error::Io {
+            path,
+            source,
+            hint: Some("all ranks must save to one shared folder, and no other save may run in it"),
+        },
+        other => other,
+    }
+}

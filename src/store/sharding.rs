@@ -1,0 +1,71 @@
+//! Dealing a state out to shards.
+
+use super::TensorSnapshot;
+use super::save::layout_of;
+use super::writer::{Writer, file_leaders};
+use crate::BoolStore;
+use crate::error::{Result, bail};
+use crate::formats::shards::Shard;
+use crate::formats::{Format, Labels};
+use crate::limits::MAX_SHARDS;
+
+/// What goes into one shard.
+pub(super) struct Share {
+    /// Where each snapshot stands in the whole state.
+    positions: Vec<usize>,
+    snapshots: Vec<TensorSnapshot>,
+    labels: Labels,
+}
+
+/// Fills one shard after another with up to `max_len` bytes. A larger tensor gets its own, and tied ones stay together.
+pub(super) fn deal(snapshots: &[TensorSnapshot], labels: &Labels, format: Format, max_len: u64) -> Result<Vec<Share>> {
+    if max_len == 0 {
+        bail!(Value, "max_shard_size must be at least one byte");
+    }
+    let mut names = foldhash::HashSet::default();
+    if let Some(twice) = snapshots.iter().map(TensorSnapshot::full_path).find(|name| !names.insert(*name)) {
+        bail!(Value, "two tensors are named {twice:?}");
+    }
+    let (mut groups, mut group_of, mut filled) = (vec![Vec::new()], Vec::<usize>::new(), 0u64);
+    for (position, leader) in file_leaders(snapshots, format, labels).into_iter().enumerate() {
+        if leader == position {
+            let len = snapshots[position].data_len() as u64;
+            if filled > 0 && len > 0 && filled.saturating_add(len) > max_len {
+                groups.push(Vec::new());
+                filled = 0;
+            }
+            filled = filled.saturating_add(len);
+        }
+        group_of.push(group_of.get(leader).copied().unwrap_or(groups.len() - 1));
+        groups[group_of[position]].push(position);
+    }
+    if groups.len() > MAX_SHARDS {
+        bail!(Limit, "{} shards are more than the limit of {MAX_SHARDS}; raise max_shard_size", groups.len());
+    }
+    let share = |positions: Vec<usize>| {
+        let snapshots: Vec<_> = positions.iter().map(|&position| snapshots[position].clone()).collect();
+        let layout = layout_of(&snapshots, labels.layout.whole.unwrap_or_default());
+        Share {
+            positions,
+            snapshots,
+            labels: Labels { layout, metadata: labels.metadata.clone(), scalars: labels.scalars.clone() },
+        }
+    };
+    Ok(groups.into_iter().map(share).collect())
+}
+
+impl Share {
+    /// Its writer, and what the index is to say of it, but for the name and the seal.
+    pub fn plan(&self, format: Format, bool_store: Option<BoolStore>) -> Result<(Writer<'_>, Shard)> {
+        let writer = Writer::new(&self.snapshots, &self.labels, format, bool_store)?;
+        // Other readers of safetensors look for the bytes of each name that an index lists.
+        let listed = writer
+            .tensors
+            .iter()
+            .enumerate()
+            .filter(|(own, tensor)| format == Format::Burnpack || tensor.leader == *own);
+        let tensors = listed.map(|(own, tensor)| (self.positions[own], tensor.name.into())).collect();
+        let shard = Shard { name: String::new(), seal: 0, data_len: writer.data_len(), tensors };
+        Ok((writer, shard))
+    }
+}

@@ -1,0 +1,77 @@
+//! Telling which recipes are the same tensor.
+
+use std::sync::Arc;
+
+use super::lazy::{Lazy, Origin, Step, Stored};
+use crate::Tensor;
+
+impl Lazy {
+    /// A number that tied recipes share, and that others seldom do.
+    pub fn anchor(&self) -> usize {
+        match &self.origin {
+            Origin::Stored(Stored { archive, entry, window, .. }) => {
+                let offset = window.as_ref().map_or(0, |window| window.offset as usize);
+                Arc::as_ptr(archive).addr() ^ archive.index.leader(*entry) as usize ^ offset.rotate_left(32)
+            }
+            Origin::Held(value, witness) => witness.as_ref().map_or(value.as_ptr().addr(), Tensor::identity),
+            Origin::Unmade(initial) => Arc::as_ptr(initial).addr(),
+            Origin::Derived(Step::Make(maker), _) => Arc::as_ptr(maker).addr(),
+            Origin::Derived(Step::Cut(cuts), inputs) => {
+                cuts.iter().fold(inputs[0].anchor(), |sum, cut| sum.wrapping_add(cut.0))
+            }
+            Origin::Derived(Step::Decode(coding), inputs) => {
+                inputs[0].anchor() ^ (coding.view.offset as usize).rotate_left(32)
+            }
+            Origin::Derived(_, inputs) => inputs[0].anchor(),
+        }
+    }
+
+    /// Whether both are the same tensor, rather than equal ones.
+    pub fn is_tied_to(&self, other: &Self) -> bool {
+        (&self.encoding, &self.shape) == (&other.encoding, &other.shape)
+            && match (&self.origin, &other.origin) {
+                (Origin::Stored(own), Origin::Stored(other)) => {
+                    let leader = |stored: &Stored| stored.archive.index.leader(stored.entry);
+                    Arc::ptr_eq(&own.archive, &other.archive)
+                        && (leader(own), &own.window) == (leader(other), &other.window)
+                }
+                (Origin::Held(own, None), Origin::Held(other, None)) => own.is_same_view(other),
+                (Origin::Held(_, Some(own)), Origin::Held(_, Some(other))) => own.is_same(other),
+                (Origin::Unmade(own), Origin::Unmade(other)) => Arc::ptr_eq(own, other),
+                (Origin::Derived(step, own), Origin::Derived(other_step, other)) => {
+                    step == other_step
+                        && own.len() == other.len()
+                        && own.iter().zip(other).all(|(a, b)| a.is_tied_to(b))
+                }
+                _ => false,
+            }
+    }
+}
+
+/// For each of `recipes`, the position of the first that it is tied to.
+pub(super) fn leaders<'a>(recipes: impl ExactSizeIterator<Item = &'a Lazy>) -> Vec<usize> {
+    let mut seen = foldhash::HashMap::<usize, smallvec::SmallVec<[(usize, &Lazy); 1]>>::default();
+    seen.reserve(recipes.len());
+    let leader = |(position, recipe): (usize, &'a Lazy)| {
+        let candidates = seen.entry(recipe.anchor()).or_default();
+        candidates.iter().find(|(_, other)| other.is_tied_to(recipe)).map(|&(leader, _)| leader).unwrap_or_else(|| {
+            candidates.push((position, recipe));
+            position
+        })
+    };
+    recipes.enumerate().map(leader).collect()
+}
+
+impl PartialEq for Step {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Cast, Self::Cast) | (Self::Reshape, Self::Reshape) | (Self::Quantize, Self::Quantize) => true,
+            (Self::Transpose(a, b), Self::Transpose(c, d)) => (a, b) == (c, d),
+            (Self::Cut(own), Self::Cut(other)) => own == other,
+            (Self::Decode(own), Self::Decode(other)) => own == other,
+            (Self::Concat(own), Self::Concat(other)) => own == other,
+            (Self::Make(own), Self::Make(other)) => Arc::ptr_eq(own, other),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The one writer: from snapshots to the bytes of a file, a few at a time.
+
+use std::ops::Range;
+
+use super::TensorSnapshot;
+use super::lazy::Origin;
+use super::materialize::evaluate_all;
+use super::slice::BLOCK;
+use super::ties::leaders;
+use crate::error::{Result, bail};
+use crate::formats::{Format, Labels, Plan, Planned};
+use crate::io::{self, CHUNK, Sink, WriteJob};
+use crate::tensor::{Array, BoolStore, DType, Encoding, Spelling, Value};
+use crate::{Layout, parallel};
+
+/// For each of `snapshots`, the position of the first whose bytes it shares in a file.
+pub(super) fn file_leaders(snapshots: &[TensorSnapshot], format: Format, labels: &Labels) -> Vec<usize> {
+    // Burn reads none of our metadata, so it would miss a tied name that has no bytes.
+    if format == Format::Safetensors && labels.layout.whole == Some(Layout::Burn) {
+        return (0..snapshots.len()).collect();
+    }
+    leaders(snapshots.iter().map(TensorSnapshot::lazy))
+}
+
+/// A planned file, ready to be written.
+pub(super) struct Writer<'a> {
+    snapshots: &'a [TensorSnapshot],
+    pub tensors: Vec<Planned<'a>>,
+    pub plan: Plan,
+}
+
+/// Some elements of the tensor at a position.
+type Piece = (usize, Range<usize>);
+
+impl<'a> Writer<'a> {
+    pub fn new(
+        snapshots: &'a [TensorSnapshot],
+        labels: &Labels,
+        format: Format,
+        bool_store: Option<BoolStore>,
+    ) -> Result<Self> {
+        let planned = |(snapshot, leader): (&'a TensorSnapshot, usize)| {
+            let encoding = match (snapshot.lazy().file_encoding(), bool_store) {
+                (Encoding::Dense(dtype, _), _) if format != Format::Burnpack => Encoding::plain(dtype),
+                (Encoding::Dense(DType::Bool, _), Some(store)) => Encoding::Dense(DType::Bool, Spelling::Bool(store)),
+                (encoding, _) => encoding,
+            };
+            Planned { name: snapshot.full_path(), encoding, shape: snapshot.shape(), id: snapshot.id, leader }
+        };
+        let tensors: Vec<_> = snapshots.iter().zip(file_leaders(snapshots, format, labels)).map(planned).collect();
+        let mut writer = Self { plan: Plan::new(format, &tensors, labels)?, snapshots, tensors };
+        if labels.layout.whole == Some(Layout::Burn) {
+            writer.plan.warnings.extend(writer.dialect_warning());
+        }
+        Ok(writer)
+    }
+
+    fn dialect_warning(&self) -> Option<String> {
+        let dialect = |encoding: &Encoding| match encoding {
+            Encoding::Quantized(format) => Some(format.scheme.dialect()),
+            _ => None,
+        };
+        let mut tensors = self.tensors.iter().zip(self.snapshots);
+        let (planned, _) =
+            tensors.find(|(planned, snapshot)| dialect(&planned.encoding) != dialect(&snapshot.lazy().encoding))?;
+        Some(format!(
+            "transposed, the blocks of tensor {:?} can be read by Burn 0.22 but not by 0.21; for 0.21, quantize \
+             a linear weight as Burn holds it: weight.t().quantize(...).t()",
+            planned.name
+        ))
+    }
+
+    /// The bytes of all tensors, without padding.
+    pub fn data_len(&self) -> u64 {
+        self.plan.order.iter().map(|&position| self.plan.extent(position)).map(|extent| extent.end - extent.start).sum()
+    }
+
+    /// Writes the file, and returns the checksum of its index.
+    pub fn write(mut self, sink: &dyn Sink) -> Result<u64> {
+        let (mut round, mut to_make) = (Vec::new(), 0);
+        for position in std::mem::take(&mut self.plan.order) {
+            let (extent, size) = (self.plan.extent(position), self.dtype(position).size());
+            let count = (extent.end - extent.start) as usize / size;
+            let is_made = self.at_hand(position).is_none();
+            let is_dense = matches!(self.tensors[position].encoding, Encoding::Dense(..));
+            let block = if is_made && is_dense { self.snapshots[position].lazy().block_size() } else { count.max(1) };
+            for first in (0..count.max(1)).step_by(block) {
+                let elements = first..count.min(first + block);
+                let cost = if is_made { elements.len() * size } else { 0 };
+                if cost > 0 && to_make > 0 && to_make + cost > BLOCK {
+                    self.write_round(&std::mem::take(&mut round), sink)?;
+                    to_make = 0;
+                }
+                to_make += cost;
+                round.push((position, elements));
+            }
+        }
+        self.write_round(&round, sink)?;
+        let (head, seal) = self.plan.seal();
+        sink.write_at(&head, 0).map(|()| seal)
+    }
+
+    /// The dtype of a tensor's elements in the file.
+    fn dtype(&self, position: usize) -> DType {
+        match self.tensors[position].encoding {
+            Encoding::Dense(dtype, spelling) => spelling.stored(dtype),
+            _ => DType::U8,
+        }
+    }
+
+    /// The array of a tensor that needs nothing made: the writer itself casts and transposes.
+    fn at_hand(&self, position: usize) -> Option<&'a Array> {
+        let lazy = self.snapshots[position].lazy();
+        match &lazy.origin {
+            Origin::Held(value, _) => match &**value {
+                Value::Dense(array) if array.dtype() == DType::Bool || lazy.dtype() != Some(DType::Bool) => Some(array),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// An array for each of `pieces`, and where the piece is in it.
+    fn make(&self, pieces: &[&Piece]) -> Result<Vec<(Array, Range<usize>)>> {
+        let part = |(position, elements): &&Piece| match self.tensors[*position].encoding {
+            Encoding::Dense(..) => self.snapshots[*position].covering(elements.clone()),
+            _ => Ok((self.snapshots[*position].clone(), elements.clone())),
+        };
+        let parts = pieces.iter().map(part).collect::<Result<Vec<_>>>()?;
+        let values = evaluate_all(&parts.iter().map(|(part, _)| part).collect::<Vec<_>>(), true)?;
+        let made = pieces.iter().zip(values).zip(parts);
+        made.map(|(((position, _), value), (_, elements))| {
+            Ok((bytes_to_write(&self.tensors[*position], value)?, elements))
+        })
+        .collect()
+    }
+
+    fn write_round(&mut self, round: &[Piece], sink: &dyn Sink) -> Result<()> {
+        parallel::poll_interrupt()?;
+        let made =
+            self.make(&round.iter().filter(|(position, _)| self.at_hand(*position).is_none()).collect::<Vec<_>>())?;
+        let chunks = |(position, elements): &Piece| {
+            let size = self.dtype(*position).size();
+            elements.start * size / CHUNK..(elements.end * size).div_ceil(CHUNK)
+        };
+        let chunks: Vec<_> = round.iter().map(chunks).collect();
+        let mut sums = vec![[0; 8]; chunks.iter().map(Range::len).sum()];
+        let (mut made, mut unfilled) = (made.iter(), sums.as_mut_slice());
+        let job = |((position, elements), chunks): (&Piece, &Range<usize>)| {
+            let (dtype, sums) = (self.dtype(*position), unfilled.split_off_mut(..chunks.len())?);
+            let start = self.plan.extent(*position).start + (elements.start * dtype.size()) as u64;
+            let own = self.at_hand(*position).map(|array| (array, elements));
+            let (array, elements) = own.or_else(|| made.next().map(|(array, elements)| (array, elements)))?;
+            Some(WriteJob { array, elements: elements.clone(), dtype, start, sums })
+        };
+        io::write(sink, round.iter().zip(&chunks).filter_map(job))?;
+
+        let mut filled = sums.as_slice();
+        for ((position, _), chunks) in round.iter().zip(chunks) {
+            self.plan.set_sums(*position, chunks.start, filled.split_off(..chunks.len()).unwrap_or_default());
+        }
+        Ok(())
+    }
+}
+
+/// A value as an array to stream: itself, or the bytes of a quantized one.
+fn bytes_to_write(tensor: &Planned<'_>, value: Value) -> Result<Array> {
+    let quantized = match value {
+        Value::Dense(array) => return Ok(array),
+        Value::Quantized(quantized) if !quantized.is_transposed() => quantized,
+        Value::Quantized(turned) => turned.on_host()?.repacked().map_err(|error| error.about_tensor(tensor.name))?,
+    };
+    if tensor.encoding != Encoding::Quantized(quantized.format().clone()) {
+        bail!(Value, "tensor {:?}: its scheme does not survive transposing; dequantize() it first", tensor.name);
+    }
+    Value::Quantized(quantized).as_array()
+}
