@@ -1,23 +1,14 @@
-"""Fetches a model from Hugging Face for the other examples, and keeps its weights as a Burnpack file."""
+"""Fetches a model from Hugging Face for the other examples."""
 
 from pathlib import Path
 
 import huggingface_hub
-import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
-import safetensors.numpy
 import tokenizers
-
-import fatwood as fw
 
 
 def weights(model: str) -> Path:
-    """The model's weights as a `.bpk`, which the first call converts."""
-    source = Path(huggingface_hub.hf_hub_download(model, "model.safetensors"))
-    revision = source.parent.name
-    path = huggingface_hub.cached_assets_path("fatwood", namespace=model) / f"{revision}.bpk"
-    if not path.exists():
-        fw.save(safetensors.numpy.load_file(source), path, overwrite=True)
-    return path
+    """The model's weights in Hugging Face's cache, from where they are mapped as they are."""
+    return Path(huggingface_hub.hf_hub_download(model, "model.safetensors"))
 
 
 def tokenizer(model: str) -> tokenizers.Tokenizer:

@@ -15,7 +15,7 @@ from fatwood import _files, _native, _store
 from fatwood._errors import InvalidTypeError, InvalidValueError
 
 if TYPE_CHECKING:
-    from fatwood._typing import ApplyOptions, Path, ReadOptions, SaveOptions, Source
+    from fatwood._typing import ApplyOptions, DTypeLike, Path, ReadOptions, SaveOptions, Source
 
 __all__ = ["load_file", "load_model", "save_model"]
 
@@ -90,7 +90,9 @@ def load_model(
     for name in result.applied:
         old = state[name]
         if id(old) not in adopted:
-            adopted[id(old)] = _replacement(slots[name], old) if assign else slots[name].dequantize().torch()
+            adopted[id(old)] = (
+                _replacement(slots[name], old, options.get("dtype")) if assign else slots[name].dequantize().torch()
+            )
         loaded[name] = adopted[id(old)]
     if assign:
         _assign(model, loaded)
@@ -140,8 +142,8 @@ def _stand_in(name: str, tensor: torch.Tensor, assign: bool) -> _native.Tensor:
     return unmade.to(str(tensor.device)) if assign and tensor.is_cuda else unmade
 
 
-def _replacement(slot: _native.Tensor, old: torch.Tensor) -> torch.Tensor:
-    new = slot.dequantize().to(old.dtype).torch() if slot.is_quantized else slot.torch()
+def _replacement(slot: _native.Tensor, old: torch.Tensor, dtype: DTypeLike | None) -> torch.Tensor:
+    new = slot.dequantize().to(dtype or old.dtype).torch() if slot.is_quantized else slot.torch()
     if old.device.type not in ("cpu", "cuda", "meta"):
         new = new.to(old.device)
     return torch.nn.Parameter(new, old.requires_grad) if isinstance(old, torch.nn.Parameter) else new
@@ -149,7 +151,7 @@ def _replacement(slot: _native.Tensor, old: torch.Tensor) -> torch.Tensor:
 
 def _with_versions(model: torch.nn.Module, tensors: Mapping[str, torch.Tensor]) -> Mapping[str, torch.Tensor]:
     """Without these marks, torch's layers would take `tensors` for those of an ancient file."""
-    marked = model.state_dict(keep_vars=True)
+    marked: dict[str, torch.Tensor] = model.state_dict(keep_vars=True)
     marked.clear()
     marked.update(tensors)
     return marked

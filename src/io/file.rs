@@ -95,7 +95,7 @@ pub(super) fn reopen_direct(_: &File) -> Option<File> {
 }
 
 /// The error that the system itself would give, with its code where that is known.
-pub(super) fn system_error(kind: io::ErrorKind) -> io::Error {
+pub(crate) fn system_error(kind: io::ErrorKind) -> io::Error {
     #[cfg(unix)]
     match kind {
         io::ErrorKind::AlreadyExists => return rustix::io::Errno::EXIST.into(),

@@ -11,6 +11,7 @@ mod write;
 mod zip;
 
 pub(crate) use atomic::{AtomicFile, exists, folder_of, lock_folder, sync_folder};
+pub(crate) use file::system_error;
 pub(crate) use folder::{Bucket, Folder, LocalFolder, RemoteFolder};
 pub(crate) use inflate::Deflated;
 pub(crate) use pieces::{Check, Extent, Output};

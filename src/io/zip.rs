@@ -76,18 +76,18 @@ impl<'a> Zip<'a> {
             );
         }
 
-        let (mut zip, mut ways) = (Self { source, names: Vec::new(), members: Vec::new() }, Vec::new());
+        let mut zip = Self { source, names: Vec::new(), members: Vec::new() };
         let mut entries = archive.entries(&mut buffer);
         while let Some(entry) = entries.next_entry().map_err(failed)? {
-            if ways.len() == MAX_TENSORS {
+            if zip.members.len() == MAX_TENSORS {
                 bail!(Limit, "the zip archive has more members than the limit of {MAX_TENSORS}");
             }
             let start = zip.names.len();
             zip.names.extend(entry.file_path().as_bytes());
-            ways.push(entry.wayfinder());
             zip.members.push(Member {
                 name: start..zip.names.len(),
-                bytes: entry.local_header_offset()..0,
+                bytes: entry.local_header_offset()
+                    ..entry.local_header_offset().saturating_add(entry.compressed_size_hint()),
                 len: entry.uncompressed_size_hint(),
                 crc: Some(entry.crc32()).filter(|&crc| crc != 0),
                 method: entry.compression_method(),
@@ -95,23 +95,19 @@ impl<'a> Zip<'a> {
             });
         }
         // A directory that ends early would drop members without a word. Old archivers let the count wrap around.
-        if ways.len() as u16 != archive.entries_hint() as u16 && archive.entries_hint() != u64::from(u16::MAX) {
+        if zip.members.len() as u16 != archive.entries_hint() as u16 && archive.entries_hint() != u64::from(u16::MAX) {
             bail!(
                 Format,
                 "the zip archive is damaged: it lists {} of its {} members",
-                ways.len(),
+                zip.members.len(),
                 archive.entries_hint()
             );
         }
-        // Only the header before each member says where its data starts.
         let batch = if source.is_remote() { 1 } else { 1024 };
-        let tasks = zip.members.chunks_mut(batch).zip(ways.chunks(batch));
-        parallel::for_each(tasks, source.readers(), |(): &mut (), (members, ways)| {
-            for (member, &way) in members.iter_mut().zip(ways) {
-                let (start, end) = archive.get_entry(way).map_err(failed)?.compressed_data_range();
-                member.bytes = start..end;
-            }
-            Ok(())
+        parallel::for_each(zip.members.chunks_mut(batch), source.readers(), |header, members| {
+            members
+                .iter_mut()
+                .try_for_each(|member| skip_header(source, &zip.names[member.name.clone()], member, header))
         })?;
         zip.check_ranges(archive.directory_offset().min(source.len()))?;
         Ok(zip)
@@ -196,6 +192,29 @@ impl<'a> Zip<'a> {
         self.source.read_at(&mut bytes, member.bytes.start)?;
         Ok(bytes)
     }
+}
+
+/// Moves the bytes of `member` past the header before them, which alone says how long it is.
+///
+/// Names have no checksum, so the one in that header must agree with the directory's.
+fn skip_header(source: &Source, name: &[u8], member: &mut Member, header: &mut Vec<u8>) -> Result<()> {
+    const FIXED: usize = 30;
+    header.clear();
+    header.resize(FIXED + name.len(), 0);
+    if member.bytes.start.saturating_add(header.len() as u64) <= source.len() {
+        source.read_at(header, member.bytes.start)?;
+    }
+    let number = |at: usize| usize::from(u16::from_le_bytes([header[at], header[at + 1]]));
+    if !header.starts_with(b"PK\x03\x04") || number(26) != name.len() || header[FIXED..] != *name {
+        bail!(
+            Format,
+            "the zip archive is damaged: member {:?} is not where its directory says",
+            String::from_utf8_lossy(name)
+        );
+    }
+    let len = (header.len() + number(28)) as u64;
+    member.bytes = member.bytes.start + len..member.bytes.end.saturating_add(len);
+    Ok(())
 }
 
 impl Source {

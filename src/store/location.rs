@@ -1,12 +1,13 @@
 //! Where a store's bytes are, and which file a path stands for.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::archive::Archive;
 use crate::error::{Error, Result, bail};
 use crate::formats::shards::names::{INDEX_SUFFIX, choose};
-use crate::io::{Bucket, Folder, LocalFolder, RemoteFolder, Source};
+use crate::io::{Bucket, Folder, LocalFolder, RemoteFolder, Source, system_error};
 
 /// How often a checkpoint may be replaced while it is being opened.
 const ATTEMPTS: usize = 32;
@@ -87,9 +88,16 @@ fn file_or_index(open: impl Fn(&str) -> Result<Source>) -> Result<Source> {
     or_else(or_else(open(""), INDEX_SUFFIX), "")
 }
 
-fn find_in(folder: Arc<dyn Folder>, name: impl std::fmt::Display) -> Result<Found> {
+fn no_checkpoint(folder: &Path) -> Error {
+    let hint = Some(
+        "this folder holds no .bpk, .safetensors, .bin, .pt, .pth, .ckpt, .npz or .npy file, nor an index of such",
+    );
+    Error::Io { path: folder.into(), source: system_error(ErrorKind::IsADirectory), hint }
+}
+
+fn find_in(folder: Arc<dyn Folder>, path: &Path) -> Result<Found> {
     let files = folder.list()?;
-    let chosen = choose(&files).map_err(|error| error.about(name))?;
+    let chosen = choose(&files).map_err(|error| error.about(path.display()))?.ok_or_else(|| no_checkpoint(path))?;
     let whole = chosen.strip_suffix(INDEX_SUFFIX).unwrap_or(chosen);
     Ok((file_or_index(|suffix| folder.open(&[whole, suffix].concat()))?, folder))
 }
@@ -106,7 +114,7 @@ fn find_file(path: &Path, auto_extension: bool) -> Result<Found> {
         Some(extended) => extended,
         None if path.is_dir() => {
             let folder = current_snapshot(path).unwrap_or_else(|| path.into());
-            return find_in(Arc::new(LocalFolder(folder.clone())), folder.display());
+            return find_in(Arc::new(LocalFolder(folder.clone())), &folder);
         }
         None => path.into(),
     };
@@ -125,7 +133,7 @@ fn find_object(bucket: &Arc<dyn Bucket>, key: &str, auto_extension: bool) -> Res
     let folder = |prefix: String| Arc::new(RemoteFolder(bucket.clone(), prefix));
     let (prefix, name) = split_key(key);
     if name.is_empty() {
-        return find_in(folder(prefix.into()), bucket.url(key).display());
+        return find_in(folder(prefix.into()), &bucket.url(key));
     }
     let mut found = file_or_index(|suffix| bucket.open(&[key, suffix].concat()));
     if auto_extension && !name.contains('.') && found.as_ref().is_err_and(Error::is_not_found) {
@@ -135,7 +143,7 @@ fn find_object(bucket: &Arc<dyn Bucket>, key: &str, auto_extension: bool) -> Res
     let inside = folder(format!("{key}/"));
     match found {
         Err(error) if error.is_not_found() && inside.list().is_ok_and(|files| !files.is_empty()) => {
-            find_in(inside, bucket.url(key).display())
+            find_in(inside, &bucket.url(key))
         }
         found => Ok((found?, folder(prefix.into()))),
     }

@@ -12,7 +12,7 @@ use crate::tensor::{DType, Geometry, Shape, Subscript, kept_lines};
 /// The bytes of a large tensor that are in memory at a time while it is copied or examined.
 pub(super) const BLOCK: usize = 16 << 20;
 /// The same for one whose rows lie across the file's, so that each block passes over all of it.
-const CROSSWISE_BLOCK: usize = 128 << 20;
+const CROSSWISE_BLOCK: usize = 64 << 20;
 
 impl TensorSnapshot {
     /// Lazily what `tensor[subscripts]` is in Python. Making it reads only those elements, and the checked chunks

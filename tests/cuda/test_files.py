@@ -7,7 +7,7 @@ import driver
 import fatwood as fw
 from driver import SLAB, noise, stand_in_only
 from models import filled
-from support import DTYPES, FIXTURES, assert_same, run_python, sample
+from support import DTYPES, FIXTURES, assert_same, flip, pt, run_python, sample
 
 
 def assert_same_state(found, expected):
@@ -201,3 +201,39 @@ def test_of_two_copies_of_a_tied_weight_only_one_is_uploaded(path):
     model.load(path, device="cuda")
     assert model[1].weight.is_cuda
     assert_same(model[1].weight.cpu(), noise((64, 64)))
+
+
+def test_every_format_and_its_slices_load_as_they_do_on_the_cpu(tmp_path):
+    grid = noise(3 * SLAB // 8 // 1000 * 1000).reshape(-1, 1000).astype("float32")
+    storage = pt.Storage(grid.ravel())
+    views = {"grid": storage.view(grid.shape, (1000, 1)), "turned": storage.view((500, len(grid)), (2, 1000), 1)}
+    (tmp_path / "a.pt").write_bytes(pt.file({**views, "repeated": storage.view((4, 3), (0, 1))}))
+    np.savez_compressed(tmp_path / "a.npz", grid=np.asfortranarray(grid[:9]), wide=sample((20, 30), "complex128").T)
+    fw.save(
+        {"grid": grid, "small": sample((4, 9), "uint8").view(fw.zeros(1, dtype="float8_e5m2").numpy().dtype)},
+        tmp_path / "a.safetensors",
+        max_shard_size=1,
+    )
+    for name in ("a.pt", "a.npz", "a.safetensors"):
+        expected = fw.load(tmp_path / name)
+        assert_same_state(fw.load(tmp_path / name, device="cuda"), expected)
+        with fw.open(tmp_path / name, device="cuda") as store:
+            for index in (np.s_[1:3], np.s_[1:, 2::3], np.s_[::-1, 1], np.s_[2:2]):
+                assert_same_state(
+                    {key: store[key][index] for key in store}, {key: tensor[index] for key, tensor in expected.items()}
+                )
+
+
+def test_a_zips_checksums_are_checked_on_the_way(path):
+    path.write_bytes(pt.file({"x": pt.tensor(sample((SLAB // 2,)))}))
+    flip(path, SLAB)
+    with pytest.raises(fw.ChecksumError):
+        fw.load(path, device="cuda")
+
+
+def test_a_save_in_the_background_takes_the_values_off_the_device_first(path):
+    tensor = fw.ones(1000, device="cuda")
+    future = fw.save_async({"x": tensor}, path)
+    tensor[...] = 2
+    future.result()
+    assert fw.load(path)["x"].sum().item() == 1000

@@ -1,32 +1,35 @@
-"""Files of the official library, and real models, bit for bit against its own reading of them."""
+"""Against the official library, in both directions."""
 
 import pytest
 import safetensors.torch
 import torch
-from huggingface_hub import hf_hub_download
 
 import fatwood as fw
-from support import DTYPES, sample
+from oracle import TORCH_DTYPES, assert_identical, noise
 
-
-def assert_read_alike(path, **options):
-    found, expected = fw.load(path, **options), safetensors.torch.load_file(path)
-    assert sorted(found) == sorted(expected)
-    for name, tensor in expected.items():
-        ours = found[name].torch()
-        assert (ours.dtype, ours.shape) == (tensor.dtype, tensor.shape)
-        assert torch.equal(ours.reshape(-1).view(torch.uint8), tensor.reshape(-1).view(torch.uint8))
+DTYPES = [dtype for dtype in TORCH_DTYPES if dtype != torch.complex128]
+STATE = {f"{dtype}{shape}": noise(shape, dtype) for dtype in DTYPES for shape in [(3,), (0, 2), (3, 5)]}
+STATE["number"] = torch.tensor(1.5)
 
 
 @pytest.mark.parametrize("zero_copy", [True, False])
-def test_every_dtype_that_we_have(zero_copy, tmp_path):
-    shapes = [(), (0, 2), (3, 5)]
-    state = {f"{dtype}{shape}": fw.tensor(sample(shape, dtype)).torch() for dtype in DTYPES for shape in shapes}
-    safetensors.torch.save_file(state, tmp_path / "all.safetensors", {"note": "é"})
-    assert_read_alike(tmp_path / "all.safetensors", zero_copy=zero_copy)
-    assert fw.open(tmp_path / "all.safetensors").metadata == {"note": "é"}
+def test_we_read_every_dtype_that_it_writes(zero_copy, tmp_path):
+    safetensors.torch.save_file(STATE, path := tmp_path / "all.safetensors", {"note": "é"})
+    assert_identical(fw.load(path, zero_copy=zero_copy), STATE)
+    assert fw.open(path).metadata == {"note": "é"}
 
 
-@pytest.mark.parametrize("model", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
-def test_a_real_model(model):
-    assert_read_alike(hf_hub_download(model, "model.safetensors"))
+def test_it_reads_every_dtype_that_we_write(tmp_path):
+    fw.save({**STATE, "tied": STATE["number"]}, path := tmp_path / "all.safetensors", metadata={"note": "é"})
+    assert_identical(safetensors.torch.load_file(path), STATE)
+    with safetensors.safe_open(path, "pt") as file:
+        assert (file.metadata()["note"], file.metadata()["format"]) == ("é", "pt")
+
+
+def test_new_values_that_it_saves_with_our_metadata_are_not_taken_for_damage(tmp_path):
+    fw.save({"a": (ones := torch.ones(3)), "b": ones}, path := tmp_path / "a.safetensors")
+    with safetensors.safe_open(path, "pt") as file:
+        metadata = file.metadata()
+    for _ in range(20):  # Its metadata comes out in a random order.
+        state = fw.load(safetensors.torch.save({"a": ones * 2}, metadata), verify=True)
+        assert_identical(state, {"a": ones * 2, "b": ones * 2})

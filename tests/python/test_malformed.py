@@ -117,7 +117,7 @@ def test_a_bad_index_is_refused(index, message):
         ({"ties": [["a", "b"]]}, "not the same tensor"),
         ({"ties": [["a", "gone"]]}, "lacks one"),
         ({"ties": [["a", "tied"], ["tied", "a"]]}, "not the same tensor"),
-        ({"checksums": b""}, "bytes of checksums"),
+        ({"checksums": b""}, "0 checksums"),
         ({"chunk_size": 0}, "chunk size"),
         ({"hash": "md5"}, "unknown kind"),
         ({"layout": "jax"}, "layout"),

@@ -70,8 +70,8 @@ def test_a_file_from_burn_needs_its_layout_said():
 
 
 def test_a_dtype_that_we_lack_is_named_and_can_be_left_out():
-    data = file({"small": entry(0, 2, dtype="F8_E4M3"), "plain": entry(2, 3)}, b"abc")
-    with pytest.raises(fw.FormatError, match=r'"small".*F8_E4M3'):
+    data = file({"small": entry(0, 2, dtype="F3_E1M1"), "plain": entry(2, 3)}, b"abc")
+    with pytest.raises(fw.FormatError, match=r'"small".*F3_E1M1'):
         fw.load(data)
     assert fw.load(data, filter="plain")["plain"].tolist() == [99]
 

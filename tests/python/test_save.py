@@ -158,8 +158,8 @@ def test_bad_input_is_named_and_writes_nothing(path, state, options, error, mess
 def test_a_bad_path_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="nowhere"):
         fw.save({}, tmp_path / "nowhere/model.bpk")
-    with pytest.raises(ValueError, match="safetensors"):
-        fw.save({}, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="pt format cannot be written"):
+        fw.save({}, tmp_path / "model.pt")
     (tmp_path / "folder.bpk").mkdir()
     with pytest.raises(IsADirectoryError):
         fw.save({}, tmp_path / "folder.bpk", overwrite=True)

@@ -115,7 +115,7 @@ def test_variants_are_dropped_from_paths_but_not_from_tensor_names():
         (lambda: PathFilter().with_regex("("), "not a valid regex"),
         (lambda: KeyRemapper({"[": ""}), "not a valid regex"),
         (lambda: KeyRemapper({"(a)": r"\2"}), 'group "2"'),
-        (lambda: fw.open(to_bytes(linear(1, 1)), remap={".+": "x"}), 'both "bias" and "weight" into "x"'),
+        (lambda: fw.open(to_bytes(linear(1, 1)), remap={".+": "x"}), 'both "weight" and "bias" into "x"'),
     ],
 )
 def test_a_bad_rule_is_an_error(attempt, message):

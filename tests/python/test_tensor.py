@@ -59,7 +59,7 @@ def test_a_dtype_may_be_given_in_any_librarys_form():
         (lambda: fw.tensor(["a"]), TypeError, "expected a number"),
         (lambda: fw.tensor([300], "uint8"), ValueError, "300 does not fit in uint8"),
         (lambda: fw.tensor([2**64]), ValueError, "64 bits"),
-        (lambda: fw.tensor(np.zeros(1, complex)), TypeError, "complex128 is not supported"),
+        (lambda: fw.tensor(np.zeros(1, "m8[s]")), TypeError, "is not supported"),
         (lambda: fw.zeros(-1), ValueError, "negative"),
         (lambda: fw.zeros(2**40, 2**40), ValueError, "too large"),
         (lambda: fw.zeros(2**58), MemoryError, "cannot allocate"),

@@ -53,7 +53,7 @@ def test_the_example_project_runs_on_weights_mapped_from_its_package(installed):
 
 def test_the_demo_classifies_digits_on_weights_mapped_from_our_package(installed):
     python, packages = installed
-    right, _, count = python("-m", "fatwood.demo").partition("Right on ")[2].split()[:3]
+    right, _, count = python("-m", "fatwood", "demo").partition("Right on ")[2].split()[:3]
     assert int(right) > 0.98 * int(count) > 300
     weights = packages / "fatwood/demo/classifier.bpk"
     assert weights.stat().st_size < 200_000

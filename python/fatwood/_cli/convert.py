@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 
 import fatwood
 from fatwood import _text
@@ -23,6 +24,10 @@ def _pair(text: str) -> tuple[str, str]:
     if not separator:
         raise argparse.ArgumentTypeError(f"{text!r} has no equals sign")
     return left, right
+
+
+def _of_kind(kind: str) -> Callable[[str], tuple[str, str]]:
+    return lambda pattern: (pattern, kind)
 
 
 def _label(text: str) -> tuple[str, str]:
@@ -64,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     layout = parser.add_argument_group(
         "layout",
-        "A file does not say what its layers are, so patterns must. Each is repeatable, and the first that matches counts.",
+        "A file does not say what its layers are, so patterns must. They are repeatable, and the first match counts.",
     )
     layout.add_argument("--layout", choices=["burn", "pytorch"], help="whose names and shapes the target follows")
     layout.add_argument("--from-layout", choices=["burn", "pytorch"], help="the source's, whatever it records")
@@ -74,7 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             dest="kinds",
             action="append",
             default=[],
-            type=lambda pattern, kind=kind: (pattern, kind),
+            type=_of_kind(kind),
             metavar="REGEX",
             help=meaning,
         )

@@ -66,9 +66,8 @@ def run(options: argparse.Namespace) -> Exit:
     layout = found["layout"][""] + ", with exceptions" if isinstance(found["layout"], dict) else found["layout"]
     shards = f" in {len(found['files'])} shards" if len(found["files"]) > 1 else ""
     say(f"{found['format']}{shards}, layout {layout or 'unknown'}")
-    say(
-        f"{_text.counted(len(found['tensors']), 'tensor')}, {_text.counted(found['elements'], 'element')}, {_text.size(found['bytes'])}"
-    )
+    counts = _text.counted(len(found["tensors"]), "tensor"), _text.counted(found["elements"], "element")
+    say(", ".join([*counts, _text.size(found["bytes"])]))
     if found["tensors"]:
         say()
         is_unicode = (sys.stdout.encoding or "").lower().startswith("utf")

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import huggingface_hub as hf
 from huggingface_hub import errors
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from fatwood._errors import InvalidValueError
 from fatwood._remote.common import Dropped, Ranged, persistently

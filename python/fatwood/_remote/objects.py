@@ -9,7 +9,6 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit, urlunsplit
 
@@ -28,7 +27,17 @@ HEAD = 4096
 PART = 8 << 20
 MAX_PARTS = 10_000
 # A whole request may take long, as long as bytes keep coming.
-CLIENT = {"timeout": timedelta(hours=12), "read_timeout": timedelta(seconds=60)}
+TIMEOUTS = {"timeout": "12h", "read_timeout": "60s"}
+CLIENT_OPTIONS = (
+    *TIMEOUTS,
+    "connect_timeout",
+    "allow_http",
+    "allow_invalid_certificates",
+    "proxy_url",
+    "proxy_excludes",
+    "proxy_ca_certificate",
+)
+PREFIXES = {"s3": "aws_", "gs": "google_", "az": "azure_"}
 RETRIES = {"max_retries": 4}
 USUAL_FILES = [
     f"{name}{index}"
@@ -40,8 +49,7 @@ USUAL_FILES = [
 def locate(url: str, options: Mapping[str, Any]) -> tuple[Objects, str]:
     """The bucket of `url`, and the key in it."""
     scheme, _, rest = url.partition("://")
-    scheme, options = scheme.lower(), {"retry_config": RETRIES, **options}
-    options["client_options"] = {**CLIENT, **options.get("client_options", {})}
+    scheme, options = scheme.lower(), _with_defaults(scheme.lower(), options)
     parts = urlsplit(url)
     if not parts.netloc:
         raise InvalidValueError(f"{url!r} names no bucket or host")
@@ -51,12 +59,22 @@ def locate(url: str, options: Mapping[str, Any]) -> tuple[Objects, str]:
         root = f"{scheme}://{bucket}/"
         with _translated(root, ()):
             return Objects(from_url(root, **options), root, ()), key
-    options["client_options"].setdefault("allow_http", scheme == "http")
     user, _, host = parts.netloc.rpartition("@")
     root, secrets = f"{scheme}://{host}/", (parts.query, user)
     with _translated(root, secrets):
         site = HTTPStore(urlunsplit((scheme, parts.netloc, "", parts.query, "")), **options)
     return Site(site, root, secrets), unquote(parts.path.removeprefix("/"))
+
+
+def _with_defaults(scheme: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """obstore takes the options of its HTTP client apart from the others, and given any, none from the environment."""
+    options, prefix = {"retry_config": RETRIES, **given}, PREFIXES.get(scheme)
+    client: dict[str, Any] = {**TIMEOUTS, "allow_http": scheme == "http"}
+    for name in CLIENT_OPTIONS:
+        preset = os.environ.get(f"{prefix}{name}".upper()) if prefix else None
+        value = options.pop(name, options.pop(f"{prefix}{name}", preset))
+        client.update({} if value is None else {name: value})
+    return {**options, "client_options": client | options.get("client_options", {})}
 
 
 @contextlib.contextmanager
@@ -171,15 +189,15 @@ class Objects:
                 while data := file.read(part):
                     yield data
                     sent(len(data))
-                # Only an upload of one part can be made on the condition that nothing is there.
-                if not overwrite:
-                    self._check_free(key)
             except GeneratorExit:
                 raise
             except BaseException as error:
                 stops.append(error)
                 raise
 
+        # Only an upload of one part can be made on the condition that nothing is there.
+        if size > part and not overwrite:
+            self._check_free(key)
         with open(path, "rb") as file, self._errors(key):
             if size <= part:
                 obstore.put(

@@ -1,4 +1,4 @@
-"""What a state dict holds beside its tensors, as JSON. All but the plainest values are a list that starts with a tag."""
+"""What a state dict holds beside its tensors, as JSON. All but plain values are a list that starts with a tag."""
 
 import base64
 import collections

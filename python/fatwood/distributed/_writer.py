@@ -1,10 +1,11 @@
-"""The writer. Each rank saves a shard under a fresh name, and the coordinator's index then makes them the checkpoint."""
+"""The writer. Each rank saves a shard under a fresh name, and the coordinator's index makes them the checkpoint."""
 
 from __future__ import annotations
 
 import dataclasses
 import io
 import json
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -66,7 +67,13 @@ class StorageWriter(dcp.StorageWriter):
             if isinstance(data, io.BytesIO):
                 results.append(WriteResult(item.index, 0, {"value": _encoded(name, data)}))
                 continue
-            if part := _part(item):
+            part = _part(item)
+            if part and data.numel() == 0:
+                # Of a tensor with no elements at all, the first part stands for the whole.
+                if math.prod(part["shape"]) or any(part["offsets"]):
+                    continue
+                data = torch.empty(part["shape"], dtype=data.dtype)
+            elif part:
                 ranges = (f"{start}:{start + size}" for start, size in zip(part["offsets"], data.shape, strict=True))
                 name += f"[{','.join(ranges)}]"
                 parts[name] = part

@@ -177,6 +177,7 @@ impl<'a> Heap<'a> {
         match (self.object(item), self.call(item)) {
             // These make an instance of their first argument.
             (_, Some((_, b"_reconstruct" | b"_reconstructor", &[class, ..]))) => self.global(class).map(dotted),
+            (_, Some((_, b"_frombuffer", _))) => Some("numpy.ndarray".into()),
             (_, Some((module, name, _))) => Some(dotted((module, name))),
             (Some(Object::Global(..)), _) => self.global(item).map(dotted),
             (Some(Object::Bytes(_)), _) => Some("bytes".into()),

@@ -51,7 +51,7 @@ impl<'a> Names<'a> {
 /// The file among a folder's `files` that is its checkpoint, or the index of that.
 ///
 /// PyTorch's files count only where there is no other, and a file stands before an index of the same name.
-pub(crate) fn choose(files: &[String]) -> Result<&str> {
+pub(crate) fn choose(files: &[String]) -> Result<Option<&str>> {
     const TIERS: [&[&str]; 2] = [&[".bpk", ".safetensors"], &[".bin", ".pt", ".pth", ".ckpt", ".npz", ".npy"]];
     const USUAL: [&str; 4] = ["model", "pytorch_model", "diffusion_pytorch_model", "adapter_model"];
     fn names(file: &str) -> Names<'_> {
@@ -68,7 +68,7 @@ pub(crate) fn choose(files: &[String]) -> Result<&str> {
         found.sort_unstable();
         let usual: Vec<_> = found.iter().copied().filter(|file| USUAL.contains(&names(file).stem)).collect();
         match (&found[..], &usual[..], shards.iter().min()) {
-            (_, &[only], _) | (&[only], _, _) => return Ok(only),
+            (_, &[only], _) | (&[only], _, _) => return Ok(Some(only)),
             ([], _, None) => {}
             ([], _, Some(shard)) => bail!(Format, "the folder holds shards, such as {shard:?}, but not their index"),
             _ => bail!(
@@ -78,9 +78,5 @@ pub(crate) fn choose(files: &[String]) -> Result<&str> {
             ),
         }
     }
-    bail!(
-        Format,
-        "the folder holds no checkpoint: no file ends in {}, or in one of those and {INDEX_SUFFIX}",
-        TIERS.concat().join(", ")
-    )
+    Ok(None)
 }

@@ -60,3 +60,24 @@ def run_python(code, *arguments):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def assert_same_state(found, expected):
+    """The same names in the same order, and the same tensors."""
+    assert list(found) == list(expected)
+    for name, tensor in expected.items():
+        assert_same(found[name], tensor)
+
+
+def flip(path, position, bit=0):
+    """Damages one bit of a file in place."""
+    with open(path, "r+b") as file:
+        file.seek(position, 0 if position >= 0 else 2)
+        byte = file.read(1)[0]
+        file.seek(-1, 1)
+        file.write(bytes([byte ^ 1 << bit]))
+
+
+def bytes_read():
+    """What this process has read through system calls so far."""
+    return int(Path("/proc/self/io").read_text().split()[1])

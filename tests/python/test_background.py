@@ -1,0 +1,109 @@
+import threading
+
+import numpy as np
+import pytest
+
+import fatwood as fw
+from support import assert_same, linux_only, models, normal, run_python
+from support.models import contents
+
+
+@pytest.fixture
+def gate():
+    """What to pass as `progress`, to hold the writing back until `open()`."""
+    event = threading.Event()
+
+    def wait(done, total):
+        assert event.wait(60)
+
+    wait.open = event.set
+    yield wait
+    event.set()
+
+
+def test_later_changes_do_not_reach_the_file(path, gate):
+    array, source, buffer = normal(3, 4), normal(2), bytearray(models.to_bytes({"x": normal(5)}))
+    state = {
+        "turned": array.T,
+        "made": fw.TensorSnapshot.from_closure("", lambda: source, "float32", [2]),
+        "borrowed": fw.open(buffer, verify=False)["x"],
+        "unmade": (unmade := fw.randn(4)),
+        "small": fw.tensor(normal(4, 4)).quantize().t(),
+    }
+    future = fw.save_async(state, path, progress=gate)
+    expected = {
+        "turned": normal(3, 4).T,
+        "made": normal(2),
+        "borrowed": normal(5),
+        "unmade": unmade.clone(),
+        "small": state["small"].dequantize(),
+    }
+    array[:] = source[:] = unmade[...] = buffer[-1] = 0
+    assert (future.done(), future.cancel(), path.exists()) == (False, False, False)
+    gate.open()
+    assert future.result() is None
+    for name, tensor in fw.load(path, verify=True).items():
+        assert_same(tensor.dequantize(), expected[name])
+
+
+def test_it_writes_the_file_that_save_does(tmp_path):
+    model = models.like_burns_fixture()
+    model.again = model.square
+    options = {"layout": "burn", "to_adapter": fw.HalfPrecisionAdapter(), "filter": "a", "metadata": {"epoch": "1"}}
+    fw.save_async(model, tmp_path / "later.bpk", **options).result()
+    fw.save(model, tmp_path / "now.bpk", **options)
+    assert (tmp_path / "later.bpk").read_bytes() == (tmp_path / "now.bpk").read_bytes()
+
+
+def test_saves_land_in_order_and_where_the_path_pointed(tmp_path, gate, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = models.small(), models.small()
+    fw.save_async(first, "model", progress=gate, max_shard_size=20)
+    future = fw.save_async(second, "model", overwrite=True)
+    monkeypatch.chdir("/")
+    gate.open()
+    future.result()
+    first.load(tmp_path / "model.bpk")
+    assert contents(first) == contents(second)
+
+
+def test_errors_reach_the_caller(path):
+    with pytest.raises(TypeError, match="expected a tensor"):
+        fw.save_async({"x": None}, path)
+    with pytest.raises(ValueError, match="cannot be written"):
+        fw.save_async({}, path.with_suffix(".pt"))
+    with pytest.raises(FileNotFoundError):
+        fw.save_async({"x": np.ones(1)}, path / "nowhere.bpk").result()
+
+
+def test_the_interpreter_waits_at_exit_and_logs_a_failure_that_no_one_saw(tmp_path):
+    code = """
+        import atexit, os, sys, time, fatwood as fw
+        os.chdir(sys.argv[1])
+        sys.stderr = sys.stdout
+        slowly = lambda done, total: time.sleep(0.2)
+        fw.save_async({"x": fw.ones(3)}, "slow.bpk", progress=slowly)
+        fw.save_async({}, "seen/a.bpk").exception()
+        fw.save_async({}, "unseen/a.bpk", progress=slowly)
+        fw.save_async({"x": fw.ones(3)}, "slower.bpk", progress=slowly)
+        atexit.register(fw.save_async, {"x": fw.ones(3)}, "last.bpk", progress=slowly)
+    """
+    output = run_python(code, tmp_path)
+    assert (output.count("in the background failed"), "unseen/a.bpk" in output) == (1, True)
+    assert [fw.verify(tmp_path / name).verified for name in ("slow", "slower", "last")] == [["x"]] * 3
+
+
+@linux_only
+def test_a_forked_child_does_not_wait_for_its_parents_saves(tmp_path):
+    code = """
+        import os, sys, threading, fatwood as fw
+        os.chdir(sys.argv[1])
+        gate = threading.Event()
+        fw.save_async({}, "parent.bpk", progress=lambda done, total: gate.wait())
+        if os.fork() == 0:
+            fw.save_async({}, "child.bpk").result(60)
+            os._exit(0)
+        print(os.wait()[1], os.listdir())
+        gate.set()
+    """
+    assert run_python(code, tmp_path) == "0 ['child.bpk']"

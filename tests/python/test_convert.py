@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+import fatwood as fw
+from support import assert_same, assert_same_state, models, normal, pt
+
+KINDS = {
+    "^attention$": "MultiheadAttention",
+    r"^(square|wide|head|layers\.\d)$": "Linear",
+    "embedding": "Embedding",
+    "_norm": "BatchNorm",
+    "prelu": "PReLU",
+}
+
+
+def steps(changes):
+    return {change["name"] or change["sources"][0]: change["steps"] for change in changes}
+
+
+def test_patterns_give_the_layout_that_the_module_would(tmp_path):
+    model, source = models.like_burns_fixture(), tmp_path / "a.safetensors"
+    model.save(source)
+    changes = fw.convert(source, tmp_path / "b.bpk", layout="burn", kinds=KINDS, remap=fw.KeyRemapper().renumber())
+    found = fw.load(tmp_path / "b.bpk")
+    assert_same_state(found, fw.load(models.to_bytes(model, layout="burn")))
+    assert found.layout == "burn"
+    assert {
+        "sources": ["attention.in_proj_weight"],
+        "name": "attention.key.weight",
+        "steps": ["renamed", "split", "transposed"],
+    } in changes
+    assert [
+        steps(changes).get(name) for name in ("square.weight", "embedding.weight", "batch_norm.num_batches_tracked")
+    ] == [["transposed"], None, ["left out"]]
+
+    fw.convert(
+        tmp_path / "b.bpk", tmp_path / "c.safetensors", layout="pytorch", kinds=KINDS, remap={r"^layers\.1": "layers.2"}
+    )
+    back, original = fw.load(tmp_path / "c.safetensors"), fw.load(source, filter=lambda path, _: "tracked" not in path)
+    assert_same_state(dict(sorted(back.items())), dict(sorted(original.items())))
+    assert back.layout == "pytorch"
+
+
+def test_without_a_layout_the_sources_is_carried_over(tmp_path):
+    model, fresh = models.small(), models.small()
+    assert fw.convert(models.to_bytes(model, layout="burn"), tmp_path / "a.safetensors") == []
+    fresh.load(tmp_path / "a.safetensors")
+    assert_same(fresh.fc.weight, model.fc.weight)
+
+
+def test_it_selects_renames_casts_and_quantizes_and_says_so(path):
+    shared = pt.tensor(normal(4, 8))
+    weights = {
+        "a.weight": shared,
+        "b.weight": shared,
+        "a.bias": pt.tensor(normal(4)),
+        "ids": pt.tensor(np.arange(3)),
+        "mask": pt.tensor(normal(2)),
+    }
+    source = pt.file({"model": weights, "epoch": 3, "rng": np.arange(2)})
+    changes = fw.convert(
+        source,
+        path,
+        key="model",
+        remap={"ids": "positions"},
+        filter="weight|bias|pos",
+        dtype="float16",
+        quantize=4,
+        block=4,
+    )
+    assert steps(changes) == {
+        "a.weight": ["renamed", "quantized to 4 bits"],
+        "b.weight": ["renamed", "quantized to 4 bits"],
+        "a.bias": ["renamed", "cast from float32 to float16"],
+        "positions": ["renamed"],
+        "model.mask": ["left out"],
+        "rng": ["left out, being numpy.ndarray"],
+    }
+    state = fw.load(path)
+    assert (state["a.weight"] is state["b.weight"], state.scalars) == (True, {"epoch": 3})
+    assert_same(state["a.weight"].dequantize(), fw.tensor(normal(4, 8)).quantize(4, block=4).dequantize())
+    assert_same(state["a.bias"], normal(4).astype("float16"))
+    fw.convert(path, path.with_suffix(".safetensors"), dtype="float32")
+    assert_same(fw.load(path.with_suffix(".safetensors"))["b.weight"], state["a.weight"].dequantize())
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"layout": "burn"}, r'no pattern.*"fc.weight", "norm.weight"'),
+        ({"layout": "burn", "kinds": {"fc": "Linear"}}, r'\["norm.weight"\]'),
+        ({"layout": "burn", "kinds": {"fc": "Linear", "nrom": "BatchNorm"}}, '"nrom".*matches no tensor'),
+        ({"kinds": {"fc": "Linear"}}, "which layout"),
+        ({"filter": "nothing"}, "chooses none"),
+        ({"quantize": 8, "quantize_filter": "bias"}, "no tensor is chosen"),
+        ({"quantize": 8, "block": 2}, '"fc.weight".*does not divide'),
+        ({"block": 2}, "how many bits"),
+        ({"dtype": "int8"}, "cannot be int8"),
+    ],
+)
+def test_it_never_guesses(options, words, path):
+    with pytest.raises(fw.Error, match=words):
+        fw.convert(models.to_bytes(models.small()), path, **options)
+    assert not path.exists()

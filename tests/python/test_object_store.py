@@ -1,0 +1,114 @@
+"""s3://, against moto's server."""
+
+import os
+import uuid
+
+import boto3
+import pytest
+
+import fatwood as fw
+from support import assert_same, assert_same_state, normal, servers
+
+SMALL = {"a": normal(100), "b": normal(100, seed=1)}
+LARGE = {"large": normal(5000, 1000), **SMALL}
+
+
+@pytest.fixture(scope="module")
+def client():
+    with servers.s3() as settings, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in {**settings, "NO_PROXY": "127.0.0.1"}.items():
+            patch.setenv(name, value)
+        client = boto3.client("s3")
+        yield client
+        client.close()
+
+
+class Bucket:
+    def __init__(self, client):
+        self.client, self.name = client, uuid.uuid4().hex
+        client.create_bucket(Bucket=self.name)
+
+    def __truediv__(self, key):
+        return f"s3://{self.name}/{key}"
+
+    def objects(self):
+        return {one["Key"]: one["ETag"] for one in self.client.list_objects_v2(Bucket=self.name).get("Contents", [])}
+
+    def unfinished(self):
+        return self.client.list_multipart_uploads(Bucket=self.name).get("Uploads", [])
+
+
+@pytest.fixture
+def bucket(client):
+    return Bucket(client)
+
+
+def test_a_save_is_a_multipart_upload_of_the_same_file(bucket, path):
+    calls = []
+    fw.save(LARGE, bucket / "run 1/model", progress=lambda done, total: calls.append((done, total)))
+    fw.save(LARGE, path)
+    assert bucket.objects()["run 1/model.bpk"].endswith('-3"')
+    assert bucket.client.get_object(Bucket=bucket.name, Key="run 1/model.bpk")["Body"].read() == path.read_bytes()
+    assert calls[-1] == (path.stat().st_size,) * 2
+    assert_same_state(fw.load(bucket / "run 1"), LARGE)
+    assert_same(fw.open(bucket / "run 1/model.bpk")["large"][1000:1100, ::7], LARGE["large"][1000:1100, ::7])
+
+
+@pytest.mark.parametrize("state", [SMALL, LARGE], ids=["one part", "several"])
+def test_nothing_is_replaced_without_overwrite_even_by_a_race(state, bucket):
+    def get_there_first(done, total):
+        if not bucket.objects():
+            fw.save({}, bucket / "model.bpk")
+
+    for progress in (get_there_first, None):
+        with pytest.raises(FileExistsError, match="overwrite"):
+            fw.save(state, bucket / "model.bpk", progress=progress)
+    assert (fw.load(bucket / "model.bpk"), bucket.unfinished()) == ({}, [])
+
+
+@pytest.mark.parametrize("max_shard_size", [None, 500])
+def test_an_interrupted_upload_leaves_the_old_checkpoint_and_no_parts(max_shard_size, bucket, monkeypatch):
+    from fatwood._remote.objects import Objects
+
+    def interrupt(count):
+        raise KeyboardInterrupt
+
+    fw.save(SMALL, bucket / "model.bpk", max_shard_size=max_shard_size)
+    before, put = bucket.objects(), Objects.put
+    monkeypatch.setattr(
+        Objects, "put", lambda self, key, path, overwrite, sent: put(self, key, path, overwrite, interrupt)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        fw.save({**SMALL, **LARGE}, bucket / "model.bpk", overwrite=True, max_shard_size=max_shard_size)
+    assert (bucket.objects(), bucket.unfinished()) == (before, [])
+
+
+def test_shards_replace_a_file_and_each_other_and_give_way_to_a_file(bucket):
+    url, new = bucket / "model.safetensors", {name: array + 1 for name, array in SMALL.items()}
+    fw.save(new, url)
+    for state, size, count in [(SMALL, 400, 3), (new, 800, 2), (SMALL, None, 1)]:
+        old = fw.open(url)
+        fw.save_async(state, url, max_shard_size=size, overwrite=True).result()
+        assert_same_state(fw.load(bucket / ""), state)
+        assert len(bucket.objects()) == count
+        assert list(old) == list(state)
+
+
+def test_a_replaced_object_is_noticed(bucket):
+    fw.save(LARGE, bucket / "model.bpk")
+    store = fw.open(bucket / "model.bpk", verify=False)
+    fw.save({**LARGE, "b": SMALL["a"] + 1}, bucket / "model.bpk", overwrite=True)
+    with pytest.raises(fw.FormatError, match="changed"):
+        store["b"].to_tensor()
+
+
+def test_storage_options_reach_the_client(bucket, monkeypatch):
+    fw.save(SMALL, bucket / "model.bpk")
+    endpoint = os.environ["AWS_ENDPOINT_URL"]
+    with servers.site() as elsewhere:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", elsewhere.url)
+        assert_same_state(fw.load(bucket / "model.bpk", storage_options={"endpoint": endpoint}), SMALL)
+        with pytest.raises(FileNotFoundError):
+            fw.load(bucket / "model.bpk")

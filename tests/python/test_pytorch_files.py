@@ -1,0 +1,271 @@
+import argparse
+import collections
+import pickle
+import zipfile
+
+import hypothesis
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import fatwood as fw
+from fatwood import nn
+from support import assert_same, assert_same_state, linux_only, normal, pt, run_python, sample
+from support.pt import Global, Storage, tensor
+
+WRITERS = {
+    "zip": pt.file,
+    "protocol 5": lambda value: pt.file(value, 5),
+    "deflated": lambda value: pt.file(value, compression=zipfile.ZIP_DEFLATED),
+    "big-endian": lambda value: pt.file(value, order="big"),
+    "legacy": pt.legacy,
+    "legacy, protocol 4": lambda value: pt.legacy(value, 4),
+}
+Pair = collections.namedtuple("Pair", "first second")
+
+
+def of_pickle(text):
+    return pt.zipped({"a/data.pkl": text})
+
+
+@pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
+@pytest.mark.parametrize("zero_copy", [None, False])
+def test_strides_offsets_and_ties_are_honoured(write, zero_copy, path):
+    flat = sample((60,))
+    storage, grid = Storage(flat), flat.reshape(6, 10)
+    saved = {
+        "grid": (storage.view((6, 10), (10, 1)), grid),
+        "turned": (storage.view((10, 6), (1, 10)), grid.T),
+        "block": (storage.view((2, 3), (20, 2), 13), grid[1:5:2, 3:9:2]),
+        "repeated": (storage.view((4, 2), (0, 1), 7), np.broadcast_to(flat[7:9], (4, 2))),
+        "one": (storage.view((), (), 59), flat[59]),
+        "none": (storage.view((0, 5), (5, 1), 99), grid[:0, :5]),
+        "tied": (storage.view((6, 10), (10, 1)), grid),
+        "other": (tensor(sample((3,), "int16")), sample((3,), "int16")),
+    }
+    path.write_bytes(write({name: view for name, (view, _) in saved.items()}))
+    state = fw.load(path, zero_copy=zero_copy)
+    assert_same_state(state, {name: expected for name, (_, expected) in saved.items()})
+    assert state["tied"] is state["grid"]
+    with fw.open(path, zero_copy=zero_copy, dtype="float64") as store, np.errstate(invalid="ignore"):
+        assert (store.format, store.layout) == ("pytorch", "pytorch")
+        for name in ("turned", "block", "repeated"):
+            np.testing.assert_array_equal(store[name].to_tensor(), saved[name][1].astype("float64"))
+
+
+@pytest.mark.parametrize("zero_copy", [True, False])
+def test_views_of_one_storage_share_memory_within_a_load_but_not_in_a_module(zero_copy, path):
+    storage = Storage(np.zeros(6, np.float32))
+    path.write_bytes(pt.file({"weight": storage.view((2, 3), (3, 1)), "bias": storage.view((2,), (1,), 4)}))
+    with fw.open(path, zero_copy=zero_copy) as store:
+        state, other, layer = fw.load(store), store["bias"].to_tensor(), nn.Linear(3, 2)
+        layer.load(store)
+    state["weight"][...] = layer.weight[...] = 1
+    assert state["weight"].storage_kind == ("mapped" if zero_copy else "owned")
+    assert (state["bias"].tolist(), other.tolist(), layer.bias.tolist()) == ([1, 1], [0, 0], [0, 0])
+
+
+def test_containers_flatten_and_a_key_selects_a_part():
+    one = tensor(normal(2))
+    value = {
+        "state_dict": collections.OrderedDict({"fc.weight": one, "fc.bias": tensor(normal(3))}),
+        "optimizer": {"state": {0: {"step": one}}, "groups": [{"lr": 0.1}]},
+        "history": [None, (one, Pair(one, 3))],
+        "epoch": 3, "best": np.float32(0.5), "seed": 2**63, "name": "run é",
+    }  # fmt: skip
+    store = fw.open(pt.file(value))
+    assert list(store) == [
+        "state_dict.fc.weight",
+        "state_dict.fc.bias",
+        "optimizer.state.0.step",
+        "history.1.0",
+        "history.1.1.0",
+    ]
+    assert (store.scalars, store.metadata, store.ignored) == (
+        {"epoch": 3, "best": 0.5, "seed": 2**63},
+        {"name": "run é"},
+        {},
+    )
+    assert list(fw.load(store, key="state_dict")) == ["fc.weight", "fc.bias"]
+    assert list(fw.load(store, key="state_dict.fc", remap={"bias": "b"}, filter="^b$")) == ["b"]
+    assert list(fw.load(store, key="state_dict.fc.bias")) == ["bias"]
+    with pytest.raises(ValueError, match=r'key="state".*"state_dict", "optimizer", "history"'):
+        fw.load(store, key="state")
+    with pytest.raises(ValueError, match=r'\["optimizer.state"\]'):
+        fw.load(store, key="optimizer.groups")
+    assert list(fw.load(pt.file(one))) == ["tensor"]
+
+
+def test_a_module_that_does_not_fit_suggests_the_key():
+    data = pt.file({"model": {"weight": tensor(normal(2, 3)), "bias": tensor(normal(2))}})
+    with pytest.raises(fw.ApplyError, match='key="model"'):
+        nn.Linear(3, 2).load(data)
+    assert nn.Linear(3, 2).load(data, key="model").applied == ["weight", "bias"]
+
+
+def test_nothing_is_executed_and_strangers_are_named(tmp_path):
+    witness = tmp_path / "witness"
+    value = {
+        "trap": Global("builtins", "open")(str(witness), "w"),
+        "args": argparse.Namespace(rate=0.1, mean=tensor(normal(3))),
+        "rng": np.arange(3),
+        "weight": tensor(normal(2)),
+    }
+    store = fw.open(pt.file(value))
+    assert_same_state(fw.load(store), {"args.mean": normal(3), "weight": normal(2)})
+    assert store.ignored == {"trap": "builtins.open", "rng": "numpy.ndarray"}
+    assert not witness.exists()
+    with pytest.raises(fw.FormatError, match=r"no tensors.*numpy\.ndarray"):
+        fw.load(pt.file({"weight": np.arange(3)}))
+
+
+def test_a_container_that_holds_itself_gives_its_tensors_once():
+    value = {"weight": tensor(normal(2)), "list": []}
+    value["list"] += [value, value["list"]]
+    assert list(fw.load(pt.file(value))) == ["weight"]
+
+
+@pytest.mark.parametrize(
+    ("odd", "words"),
+    [
+        ({"x": Global("torch._utils", "_rebuild_sparse_tensor")(None, (tensor(normal(2)),))}, '"x".*sparse'),
+        ({"x": Global("torch._utils", "_rebuild_from_the_future")()}, '"x".*only torch'),
+        ({"x.y": tensor(normal(1)), "x": {"y": tensor(normal(1))}}, '"x.y".*several tensors'),
+    ],
+)
+def test_what_cannot_be_read_is_named_and_can_be_left_out(odd, words):
+    data = pt.file({**odd, "weight": tensor(normal(2))})
+    with pytest.raises(fw.FormatError, match=words):
+        fw.load(data)
+    assert list(fw.load(data, filter="weight")) == ["weight"]
+    assert len(fw.verify(data).unchecked) == 1
+
+
+FOUR = Storage(normal(4))
+WHOLE = pt.pickled({"w": FOUR.view((4,), (1,))})[0]
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (pt.file({"w": FOUR.view((5,), (1,))}), '"w".*outside its storage'),
+        (pt.file({"w": FOUR.view((2,), (1,), 3)}), "outside its storage"),
+        (pt.file({"w": FOUR.view((2,), (2**63 - 1,), 1)}), "outside its storage"),
+        (pt.file({"w": FOUR.view((2,), (-1,), 1)}), "as torch does"),
+        (pt.file({"w": FOUR.view((2, 2), (1,))}), "as torch does"),
+        (pt.file({"w": FOUR.view((2**40, 2**40), (0, 0))}), "too large"),
+        (pt.file({"w": FOUR.view((1,) * 33, (1,) * 33)}), "limit of 32"),
+        (of_pickle(WHOLE), "storage is missing"),
+        (pt.zipped({"a/data.pkl": WHOLE, "a/data/0": bytes(12)}), "should take 16 bytes"),
+        (pt.zipped({"a/data.pkl": WHOLE, "a/constants.pkl": b""}), "TorchScript"),
+        (pt.zipped({"a/data.pkl": WHOLE, "a/byteorder": b"middle"}), "byte order"),
+        (pt.zipped({"notes.txt": b""}), "neither a PyTorch"),
+        (pt.file({"w": tensor(normal(4))})[:-30], "truncated"),
+        (pt.legacy({"w": tensor(normal(4))})[:-1], "1 bytes are missing"),
+        (pickle.dumps({"w": 1}), "torch.save did not write"),
+        (of_pickle(WHOLE[:-5]), "ends early"),
+        (of_pickle(b"\x80\x02h\x05."), "has not made"),
+        (of_pickle(b"\x80\x02(R."), "stack is empty"),
+        (of_pickle(b"\x80\x02}(K\x01u."), "cannot take them"),
+        (of_pickle(b"\x80\x06N."), "protocol 6"),
+        (of_pickle(b"\x80\x02\x8e" + b"\xff" * 8), "ends early"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_malformed_file_is_refused_with_the_reason(data, words):
+    with pytest.raises(fw.FormatError, match=words):
+        fw.open(data)
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_with_verify_no_cut_or_flipped_bit_gives_a_wrong_value(compression):
+    expected = {"a": np.float32([1, 2]), "b": np.float32([2, 3])}
+    storage = Storage(np.float32([1, 2, 3]))
+    data = pt.file({"a": storage.view((2,), (1,)), "b": storage.view((2,), (1,), 1)}, compression=compression)
+    assert fw.verify(data).verified == ["a", "b"]
+    damaged = [data[:length] for length in range(len(data))]
+    damaged += [
+        data[: bit // 8] + bytes([data[bit // 8] ^ 1 << bit % 8]) + data[bit // 8 + 1 :] for bit in range(8 * len(data))
+    ]
+    refused = 0
+    for bad in damaged:
+        try:
+            state = fw.load(bad, verify=True)
+        except fw.FormatError:
+            refused += 1
+        else:
+            assert_same_state(state, expected)
+    assert refused > len(damaged) // 2
+
+
+def test_the_zips_own_checksums_are_checked_wherever_bytes_are_copied(path):
+    storage = Storage(normal(1 << 18))
+    data = bytearray(pt.file({"whole": tensor(normal(1 << 18, seed=1)), "part": storage.view((4,), (1,))}))
+    data[600_000] ^= 1
+    data[1_800_000] ^= 1
+    path.write_bytes(data)
+    assert len(fw.load(path)) == len(fw.load(path, zero_copy=False, verify=False)) == 2
+    for name in ("whole", "part"):
+        for options in ({"verify": True}, {"zero_copy": False}, {"dtype": "float16"}):
+            with pytest.raises(fw.ChecksumError, match=name):
+                fw.load(path, filter=name, **options)
+        with pytest.raises(fw.ChecksumError, match=name):
+            fw.convert(path, path.with_name("new.bpk"), filter=name)
+    assert_same(fw.open(path)["whole"][:3], normal(1 << 18, seed=1)[:3])
+    with pytest.raises(fw.ChecksumError):
+        fw.open(path, verify=True)["whole"][:3]
+
+
+def laughs(leaf):
+    for _ in range(40):
+        leaf = [leaf] * 8
+    return leaf
+
+
+def test_a_small_pickle_that_holds_no_tensor_many_times_over_is_no_obstacle():
+    assert list(fw.load(pt.file({"w": tensor(normal(1)), "laughs": laughs("ha")}))) == ["w"]
+
+
+BOMBS = {
+    "tensors": lambda: pt.file(laughs(tensor(normal(1)))),
+    "names": lambda: pt.file({"n" * 1_000_000: [tensor(normal(1))] * 100_000}),
+    "objects": lambda: pt.zipped({"a/data.pkl": b"\x80\x02" + b"]" * 30_000_000 + b"."}, zipfile.ZIP_DEFLATED),
+    "nesting": lambda: of_pickle(b"\x80\x02N" + b"\x85" * 100_000 + b"."),
+    "length": lambda: pt.zipped({"a/data.pkl": bytes(129 << 20)}, zipfile.ZIP_DEFLATED),
+}
+
+
+@linux_only
+@pytest.mark.parametrize("make", BOMBS.values(), ids=BOMBS)
+def test_a_bomb_is_refused_within_a_memory_cap(make, path):
+    path.write_bytes(make())
+    code = """
+        import resource, sys, fatwood as fw
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+        try:
+            fw.open(sys.argv[1])
+        except fw.LimitError as error:
+            print(error)
+    """
+    assert "limit of" in run_python(code, path)
+
+
+OPCODES = [bytes([code]) for code in b"()]}N012aseutQRbo\x81\x85\x86\x87\x88\x8f\x90\x91\x92\x93\x94"]
+OPCODES += [
+    b"K\x01",
+    b"h\x00",
+    b"h\x01",
+    b"\x8c\x01a",
+    b"ctorch._utils\n_rebuild_parameter\n",
+    b"ccollections\nOrderedDict\n",
+]
+
+
+@hypothesis.given(st.lists(st.sampled_from(OPCODES), max_size=12), st.integers(2, len(WHOLE) - 1))
+def test_any_opcodes_give_an_error_or_a_load(opcodes, position):
+    text = WHOLE[:position] + b"".join(opcodes) + WHOLE[position:]
+    try:
+        state = fw.load(pt.zipped({"a/data.pkl": text, "a/data/0": FOUR.array.tobytes()}))
+    except fw.FormatError:
+        return
+    assert all(tensor.numel() <= 4 or 0 in tensor.stride() for tensor in state.values())

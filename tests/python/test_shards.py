@@ -1,0 +1,265 @@
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import fatwood as fw
+from support import assert_same_state, flip, linux_only, models, normal, pt
+
+STATE = {"c": normal(100), "a": normal(100, seed=1), "large": normal(500), "none": normal(0), "b": normal(10)}
+
+
+def files(folder):
+    return sorted(file.name for file in folder.iterdir())
+
+
+def foreign(folder, weight_map=None, name="pytorch_model.bin"):
+    """Two shards of PyTorch's, with an index as transformers writes it."""
+    (folder / "one.bin").write_bytes(pt.file({"a": pt.tensor(STATE["a"])}))
+    (folder / "two.bin").write_bytes(pt.legacy({"b": pt.tensor(STATE["b"]), "c": pt.tensor(STATE["c"])}))
+    index = {
+        "metadata": {"total_size": 840},
+        "weight_map": weight_map or {"b": "two.bin", "a": "one.bin", "c": "two.bin"},
+    }
+    (path := folder / f"{name}.index.json").write_text(json.dumps(index, indent=2))
+    return path
+
+
+@pytest.mark.parametrize("extension", ["bpk", "safetensors"])
+def test_shards_follow_the_convention_and_open_by_name_index_or_folder(extension, tmp_path):
+    path = tmp_path / f"model.{extension}"
+    fw.save(STATE, path, max_shard_size="0.8kB", metadata={"epoch": "3"}, scalars={"step": 7})
+    shards = [f"model-0000{number}-of-00003.{extension}" for number in (1, 2, 3)]
+    assert files(tmp_path) == [*shards, f"model.{extension}.index.json"]
+    index = json.loads((index_path := tmp_path / f"model.{extension}.index.json").read_text())
+    assert index["weight_map"] == dict(zip(STATE, [shards[number] for number in (0, 0, 1, 1, 2)], strict=True))
+    assert index["metadata"] == {"total_size": 2840}
+    for source in (path, index_path, tmp_path):
+        state = fw.load(source, zero_copy=True)
+        assert_same_state(state, STATE)
+        assert (state.metadata["epoch"], state.scalars) == ("3", {"step": 7})
+    assert_same_state(fw.load(path, zero_copy=False), STATE)
+    assert_same_state(fw.load(tmp_path / shards[0]), {name: STATE[name] for name in "ca"})
+    assert (fw.verify(path).verified, fw.open(path).files) == (list(STATE), [str(tmp_path / shard) for shard in shards])
+    flip(tmp_path / shards[2], -1)
+    with pytest.raises(fw.ChecksumError, match=f'{shards[2]}: tensor "b"'):
+        fw.verify(tmp_path)
+
+
+@pytest.mark.parametrize("extension", ["bpk", "safetensors"])
+@pytest.mark.parametrize("layout", ["pytorch", "burn"])
+def test_a_module_keeps_its_ties_and_its_layout(extension, layout, tmp_path):
+    def make():
+        model = models.like_burns_fixture()
+        model.last = models.Embedding(weight=model.embedding.weight)
+        return model
+
+    model, fresh = make(), make()
+    model.save(tmp_path / f"m.{extension}", max_shard_size=100, layout=layout)
+    fresh.load(tmp_path)
+    assert models.contents(fresh)["last.weight"] == models.contents(model)["embedding.weight"]
+    assert (models.contents(fresh), fw.open(tmp_path).layout) == (models.contents(model), layout)
+
+
+def test_a_replacement_takes_fresh_names_and_leaves_nothing_of_the_old(path):
+    folder, new = path.parent, {name: array + 1 for name, array in STATE.items()}
+    fw.save(STATE, folder / "model-20261225.bpk", max_shard_size=10_000)
+    others = files(folder)
+    fw.save(STATE, path, max_shard_size=800)
+    for options in ({}, {"max_shard_size": 800}):
+        with pytest.raises(FileExistsError, match="overwrite"):
+            fw.save(new, path, **options)
+    first, opened = files(folder), fw.open(path)
+    fw.save(new, path, max_shard_size=800, overwrite=True)
+    assert (set(files(folder)) & set(first), len(files(folder))) == ({*others, "model.bpk.index.json"}, len(first))
+    assert_same_state(fw.load(opened), STATE)
+    assert_same_state(fw.load(path), new)
+
+    fw.save(STATE, path, overwrite=True)
+    assert files(folder) == [*others, "model.bpk"]
+    with pytest.raises(FileExistsError):
+        fw.save(new, path, max_shard_size=10_000)
+    fw.save(fw.load(path), path, max_shard_size=10_000, overwrite=True)
+    assert set(files(folder)) == {*others, "model-00001-of-00001.bpk", "model.bpk.index.json"}
+    assert_same_state(fw.load(folder / "model"), STATE)
+
+
+def test_a_save_that_fails_in_its_last_shard_changes_nothing(path):
+    fw.save(STATE, path, max_shard_size=800)
+    before = files(path.parent)
+    broken = fw.TensorSnapshot.from_closure("x", lambda: 1 / 0, "float32", [500])
+    with pytest.raises(fw.SnapshotError):
+        fw.save({**STATE, "x": broken}, path, max_shard_size=800, overwrite=True)
+    assert files(path.parent) == before
+
+
+def test_a_missing_or_foreign_shard_is_named(tmp_path):
+    for name, offset in (("ours", 0), ("other", 1)):
+        (tmp_path / name).mkdir()
+        fw.save(
+            {name: array + offset for name, array in STATE.items()}, tmp_path / name / "model.bpk", max_shard_size=800
+        )
+    shard = "model-00002-of-00003.bpk"
+    os.replace(tmp_path / "other" / shard, tmp_path / "ours" / shard)
+    with pytest.raises(fw.FormatError, match=f"{shard}.*another checkpoint"):
+        fw.open(tmp_path / "ours", verify=False)
+    with pytest.raises(FileNotFoundError, match=f"index names this shard.*{shard}"):
+        fw.open(tmp_path / "other")
+    (tmp_path / "other/model.bpk.index.json").unlink()
+    with pytest.raises(fw.FormatError, match="not their index"):
+        fw.open(tmp_path / "other")
+
+
+def test_an_index_that_an_editor_saved_is_read(tmp_path):
+    path = foreign(tmp_path)
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert_same_state(fw.load(path), {name: STATE[name] for name in "bac"})
+    with pytest.raises(ValueError, match="by its path"):
+        fw.load(path.read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("weight_map", "words"),
+    [
+        ({"a": "two.bin"}, '"two.bin" lacks tensor "a"'),
+        ({"a": "one.bin", "b": "two.bin"}, '"two.bin" holds tensor "c"'),
+        ({"a": "../one.bin"}, "inside its folder"),
+        ({"a": "sub/../../one.bin"}, "inside its folder"),
+        ({"a": "/one.bin"}, "inside its folder"),
+        ({"a": "..\\one.bin"}, "inside its folder"),
+        ({"a": "one\x1b[2J"}, "inside its folder"),
+        ({"a": ""}, "inside its folder"),
+        ({"a": 1}, "not a valid index"),
+        ({"a": "pytorch_model.bin.index.json"}, "index of shards"),
+    ],
+)
+def test_a_bad_index_is_refused(weight_map, words, tmp_path):
+    with pytest.raises(ValueError, match=words):
+        fw.open(foreign(tmp_path, weight_map))
+
+
+def test_a_cache_of_links_opens_by_its_snapshot_or_its_root(tmp_path):
+    snapshot, blobs = tmp_path / "snapshots/abc123", tmp_path / "blobs"
+    for folder in (snapshot, blobs, tmp_path / "refs"):
+        folder.mkdir(parents=True)
+    foreign(blobs)
+    (blobs / "config.json").write_text("{}")
+    for number, name in enumerate(files(blobs)):
+        (blobs / name).rename(blobs / str(number))
+        (snapshot / name).symlink_to(f"../../blobs/{number}")
+    (tmp_path / "refs/main").write_text("abc123")
+    for source in (snapshot, snapshot / "pytorch_model.bin.index.json", tmp_path):
+        assert sorted(fw.load(source)) == ["a", "b", "c"]
+
+
+def test_a_folder_gives_its_one_checkpoint_and_never_a_guess(tmp_path):
+    def add(name):
+        fw.save({name: fw.ones(1)}, tmp_path / name)
+
+    (tmp_path / "training_args.bin").write_bytes(b"")
+    for name, chosen in [
+        ("pytorch_model.bin",) * 2,
+        ("consolidated.safetensors",) * 2,
+        ("model.safetensors",) * 2,
+        ("model.fp16.safetensors", "model.safetensors"),
+    ]:
+        add(name)
+        assert list(fw.open(tmp_path)) == [chosen]
+    add("model.bpk")
+    with pytest.raises(ValueError, match=r"several checkpoints.*model\.bpk"):
+        fw.open(tmp_path)
+
+
+@pytest.mark.parametrize("size", [0, -1, "many", "5 parsecs", 1.5])
+def test_a_bad_size_is_refused(size, path):
+    with pytest.raises(ValueError, match="max_shard_size"):
+        fw.save(STATE, path, max_shard_size=size)
+
+
+def generation_of(source):
+    """The one number that all tensors of a whole checkpoint hold."""
+    state = fw.load(source, verify=True)
+    (number,) = np.unique(np.concatenate([tensor.numpy() for tensor in state.values()]))
+    assert len(state) == 6
+    return number
+
+
+def test_readers_see_one_checkpoint_while_two_writers_replace_it(path):
+    def save(number):
+        size = None if number % 5 == 4 else 4000 * (1 + number % 3)
+        fw.save(
+            {name: fw.full((1000,), number) for name in "abcdef"},
+            path,
+            max_shard_size=size,
+            overwrite=True,
+            durable=False,
+        )
+
+    save(0)
+    writers = [
+        threading.Thread(target=lambda first=first: [save(first + n) for n in range(150)]) for first in (0, 1000)
+    ]
+    for writer in writers:
+        writer.start()
+    seen = set()
+    while any(writer.is_alive() for writer in writers):
+        seen |= {generation_of(path), generation_of(path.parent)}
+    save(0)
+    assert (generation_of(path), len(files(path.parent))) == (0, 7)
+    assert len(seen) > 1
+
+
+SAVING = """
+import itertools, sys, fatwood as fw
+for number in itertools.count():
+    state = {name: fw.full((1000,), number) for name in "abcdef"}
+    fw.save(state, sys.argv[1], max_shard_size=None if number % 4 == 3 else 16000, overwrite=True, durable=False)
+    print(flush=True)
+"""
+
+
+@linux_only
+def test_a_kill_at_any_moment_leaves_a_whole_checkpoint_and_the_next_save_clears_up(path):
+    moments = random.Random(0)
+    for _ in range(40):
+        with subprocess.Popen([sys.executable, "-c", SAVING, path], stdout=subprocess.PIPE) as saver:
+            assert saver.stdout.readline() == b"\n"
+            time.sleep(moments.uniform(0, 0.01))
+            saver.send_signal(signal.SIGKILL)
+        assert generation_of(path) == generation_of(path.parent)
+    fw.save(STATE, path, max_shard_size=800, overwrite=True)
+    assert len([name for name in files(path.parent) if not name.endswith(".tmp")]) == 4
+
+
+def in_parts(folder, parts):
+    """A checkpoint as ranks would save it, of one tensor whose boxes are the given pairs of slices."""
+    whole = normal(4, 6)
+    for number, box in enumerate(parts):
+        description = {f"x{number}": {"of": "x", "shape": whole.shape, "offsets": [side.start for side in box]}}
+        fw.save(
+            {f"x{number}": whole[box]}, folder / f"{number}.bpk", metadata={"fatwood.parts": json.dumps(description)}
+        )
+    (folder / "model.bpk.index.json").write_text(
+        json.dumps({"weight_map": {f"x{n}": f"{n}.bpk" for n in range(len(parts))}})
+    )
+    return folder
+
+
+def test_parts_make_a_whole_only_if_they_tile_it(tmp_path):
+    top, left, right = np.s_[0:1, 0:6], np.s_[1:4, 0:2], np.s_[1:4, 2:6]
+    cases = [[right, top, left], [top, left], [top, left, left, right], [top, np.s_[1:4, 0:3], right]]
+    for number, parts in enumerate(cases):
+        (folder := tmp_path / str(number)).mkdir()
+        store = fw.open(in_parts(folder, parts))
+        if number == 0:
+            assert_same_state(fw.load(store), {"x": normal(4, 6)})
+            continue
+        with pytest.raises(fw.FormatError, match="do not make up"):
+            fw.load(store)
