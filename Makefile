@@ -10,7 +10,7 @@ STAND_IN := --manifest-path tests/cuda/stand_in/Cargo.toml --target-dir target/s
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: demo test test-cuda lint format test-interop test-burn bench bench-burn build release
+.PHONY: demo test test-cuda lint format test-interop test-burn test-faults test-packages test-valgrind fuzz bench bench-burn build release
 
 demo: build
 	$(BIN)/fatwood demo
@@ -52,9 +52,36 @@ test-interop: build $(TORCH)/dev.stamp
 test-burn:
 	cargo test --locked --manifest-path tests/burn/interop/Cargo.toml
 
+# The long versions of the tests that kill, race and mutate.
+test-faults: build $(VENV)/dev.stamp
+	FAULTS=long $(BIN)/python -m pytest tests/python/faults
+
+test-packages: $(VENV)/build.stamp
+	scripts/check-packages.sh
+
+test-valgrind:
+	env CARGO_TARGET_$(shell rustc --print host-tuple | tr a-z- A-Z_)_RUNNER='valgrind --quiet --error-exitcode=1' \
+		cargo test --locked --lib --tests
+
+# Fuzzes from each parser's seeds for FUZZ_SECONDS, with AddressSanitizer. It needs a C++ compiler.
+FUZZ_SECONDS ?= 600
+PARSERS ?= burnpack safetensors pickle numpy shards
+FUZZ := RUSTC_BOOTSTRAP=1 FUZZ_SHARDS=$(abspath target/fuzz/files) target/tools/bin/cargo-fuzz
+fuzz: $(addprefix fuzz-,$(PARSERS))
+
+fuzz-%: target/fuzz/files target/tools/bin/cargo-fuzz
+	$(FUZZ) run --fuzz-dir tests/fuzz --target-dir target/fuzz/build --debug-assertions checkpoint target/fuzz/$* -- \
+		-max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=2048 -artifact_prefix=target/fuzz/$*-
+
+target/fuzz/files: tests/python/support/seeds.py | build $(VENV)/dev.stamp
+	PYTHONPATH=tests/python $(BIN)/python -m support.seeds target/fuzz
+
+target/tools/bin/cargo-fuzz:
+	cargo install --quiet --locked --debug --root target/tools cargo-fuzz
+
 bench: release $(TORCH)/dev.stamp
 	$(TORCH)/bin/python -m compileall -q python examples
-	PYTHONPATH=python:examples $(TORCH)/bin/python -m benches $(ARGS)
+	PYTHONPATH=python:examples:tests/python $(TORCH)/bin/python -m benches $(ARGS)
 
 bench-burn: release $(TORCH)/dev.stamp
 	mkdir -p target/bench-burn
@@ -66,7 +93,7 @@ release: PROFILE := release
 build release: $(VENV)/build.stamp
 	VIRTUAL_ENV=$(abspath $(VENV)) env -u CONDA_PREFIX $(BIN)/maturin develop --quiet --locked --profile $(PROFILE)
 
-TEST_CRATES = $(shell find tests/burn tests/cuda -name '*.rs' -not -path '*/target/*')
+TEST_CRATES = $(shell find tests/burn tests/cuda tests/fuzz -name '*.rs' -not -path '*/target/*')
 
 $(VENV)/build.stamp: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

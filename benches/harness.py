@@ -10,6 +10,7 @@ from typing import Any
 from benches import memory
 
 OURS = "fatwood"
+LIMIT = "the machine"
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Row:
     """How many times as fast as the fastest peer fatwood should be."""
     variants: Sequence[Variant]
     self_timed: bool = False
-    """Whether `run` returns its own duration in seconds."""
+    """Whether each library's `run` returns its own duration in seconds."""
     memory_limit: int | None = None
     """The bytes of private memory that fatwood should stay under, where that is part of the target."""
     peak_share: float | None = None
@@ -83,6 +84,10 @@ class RowResult:
         return min((t for t in self.timings if t.ranked and t.library != OURS), key=lambda t: t.median)
 
     @property
+    def limit(self) -> Timing | None:
+        return next((t for t in self.timings if t.library == LIMIT), None)
+
+    @property
     def ratio(self) -> float:
         return self.peer.median / self.ours.median
 
@@ -110,7 +115,13 @@ def measure(row: Row, rounds: int, *, settle: bool) -> RowResult:
     for first in range(rounds):
         for turn in range(count):
             index = (first + turn) % count
-            seconds[index].append(_time(row.variants[index], self_timed=row.self_timed, settle=settle))
+            seconds[index].append(
+                _time(
+                    row.variants[index],
+                    self_timed=row.self_timed and row.variants[index].library != LIMIT,
+                    settle=settle,
+                )
+            )
 
     timings = [
         Timing(

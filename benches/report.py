@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from benches.harness import RowResult, Timing
 
-SUMMARY = ("work", "fatwood, ms", "fastest peer, ms", "that peer", "ratio", "target", "result")
+SUMMARY = ("work", "fatwood, ms", "fastest peer, ms", "that peer", "ratio", "target", "result", "limit, ms")
 DETAIL = ("row", "library", "variant", "ms", "time against fatwood's")
 
 
@@ -15,10 +15,10 @@ def as_markdown(results: Mapping[str, RowResult], setup: str, rounds: int) -> st
         setup,
         f"Times are medians, with the fastest and slowest in brackets. Interleaved rounds after a warm-up: {rounds}. "
         "The ratio is the time of the fastest peer's fastest variant over that of fatwood's fastest.",
-        _table(SUMMARY, map(_summary, results.values())),
+        table(SUMMARY, map(_summary, results.values())),
         *(note for result in results.values() for note in _notes(result)),
         "### Every variant",
-        _table(DETAIL, (line for name, result in results.items() for line in _details(name, result))),
+        table(DETAIL, (line for name, result in results.items() for line in _details(name, result))),
     ]
     return "\n\n".join(blocks)
 
@@ -30,7 +30,17 @@ def as_json(results: Mapping[str, RowResult], setup: str, rounds: int) -> str:
 
 def _summary(row: RowResult) -> Sequence[str]:
     peer = f"{row.peer.library}: {row.peer.label}"
-    return row.title, _spread(row.ours), _spread(row.peer), peer, _times(row.ratio), f"{row.target:g}x", row.verdict
+    limit = f"{_milliseconds(row.limit.median)}: {row.limit.label}" if row.limit else ""
+    return (
+        row.title,
+        _spread(row.ours),
+        _spread(row.peer),
+        peer,
+        _times(row.ratio),
+        f"{row.target:g}x",
+        row.verdict,
+        limit,
+    )
 
 
 def _notes(row: RowResult) -> Iterator[str]:
@@ -58,7 +68,7 @@ def _details(name: str, row: RowResult) -> Iterator[Sequence[str]]:
         yield name, timing.library, label, _spread(timing), _times(timing.median / row.ours.median)
 
 
-def _table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *lines))
 
 

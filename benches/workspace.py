@@ -1,8 +1,8 @@
 """The weights that the rows work on, and their files. Each is made on first use."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -50,8 +50,18 @@ class Dataset:
         os.sync()
         return files
 
+    def in_format_of(self, library: str) -> "Dataset":
+        """The same tensors, for which all that can read the file that `library` wrote."""
+        shared = replace(self)
+        shared.files = dict.fromkeys((OURS, "ztensor", library), self.files[library])
+        return shared
+
+    def variants(self, loaders: Iterable[Loader], **demands: Any) -> list[Variant]:
+        """`loading` for each library that has a file here."""
+        return [self.loading(loader, **demands) for loader in loaders if loader[0] in self.files]
+
     def warm_files(self) -> None:
-        for path in self.files.values():
+        for path in set(self.files.values()):
             disk.warm(path)
 
     def loading(self, loader: Loader, *, expected: Arrays | None = None, mapped: bool | None = None) -> Variant:

@@ -1,21 +1,44 @@
 """Every row, by the name that `--only` takes. To add one, write a function from a `Workspace` to a `Row`."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from benches.harness import Row
-from benches.rows import cold, forward, imports, load, save, small, start, transpose
-from benches.workspace import Workspace
+from benches.rows import cold, forward, imports, load, ranks, save, small, start, transpose
+from benches.workspace import Dataset, Workspace
+
+# Each is a row for every library on its own format, and one for each format that several of them read.
+LOADS: dict[str, tuple[Callable[[Dataset], Row], str]] = {
+    "views": (load.views, "gpt2"),
+    "owned": (load.owned, "gpt2"),
+    "bf16": (load.bf16, "gpt2"),
+    "cold": (cold.touch_every_page, "gpt2"),
+    "small-one": (small.read_one, "small"),
+    "small-load": (small.load_all, "small"),
+}
+
+
+def _loading(name: str, writer: str | None, workspace: Workspace) -> Row:
+    make, dataset = LOADS[name]
+    data: Dataset = getattr(workspace, dataset)
+    if writer is None:
+        return make(data)
+    row = make(data.in_format_of(writer))
+    return replace(row, title=f"{data.files[writer].suffix}: {row.title}")
+
 
 ROWS: dict[str, Callable[[Workspace], Row]] = {
-    "views": load.views,
-    "owned": load.owned,
-    "bf16": load.bf16,
-    "cold": cold.touch_every_page,
+    **{name: partial(_loading, name, None) for name in LOADS},
+    **{f"safetensors-{name}": partial(_loading, name, "safetensors") for name in LOADS},
+    **{f"pt-{name}": partial(_loading, name, "torch") for name in LOADS},
     "save": save.buffered,
     "save-fsync": save.durable,
-    "small-one": small.read_one,
-    "small-load": small.load_all,
     "small-save": save.small,
+    "async": save.in_the_background,
+    "ranks-save": partial(ranks.save, durable=False),
+    "ranks-save-fsync": partial(ranks.save, durable=True),
+    "ranks-load": ranks.load,
     "transpose": transpose.materialize,
     "import": imports.fresh_process,
     "start": start.first_embedding,

@@ -8,18 +8,17 @@ import numpy as np
 import safetensors.numpy
 import ztensor
 
-from benches import disk
+from benches import disk, limits
 from benches import libraries as lib
 from benches.checks import Arrays
 from benches.harness import OURS, Row, Variant
 from benches.rows.load import VIEWS
-from benches.workspace import Loader, Workspace
+from benches.workspace import Dataset, Loader
 
 MAX_CACHED = 0.01
 
 
-def touch_every_page(workspace: Workspace) -> Row:
-    data = workspace.gpt2
+def touch_every_page(data: Dataset) -> Row:
     caveats: set[str] = set()
     loaders: list[Loader] = [
         *VIEWS,
@@ -39,7 +38,7 @@ def touch_every_page(workspace: Workspace) -> Row:
 
         return replace(variant, run=lambda: _touched(variant.run()), before=evict)
 
-    variants = [from_disk(data.loading(loader)) for loader in loaders]
+    variants = [*map(from_disk, data.variants(loaders)), limits.direct_read(data.files[OURS])]
     return Row("load and touch every page, cold cache", 1.1, variants, caveats=caveats)
 
 

@@ -10,9 +10,10 @@ import ztensor.numpy
 
 import fatwood as fw
 from benches import libraries as lib
+from benches import limits
 from benches.checks import Arrays
 from benches.harness import OURS, Row
-from benches.workspace import Loader, Workspace
+from benches.workspace import Dataset, Loader
 
 VIEWS: list[Loader] = [
     (OURS, "mapped", lib.fatwood_views),
@@ -47,26 +48,27 @@ BF16: list[Loader] = [
 ]
 
 
-def views(workspace: Workspace) -> Row:
-    data = workspace.gpt2
+def views(data: Dataset) -> Row:
     data.warm_files()
-    variants = [data.loading(loader, mapped=True) for loader in VIEWS]
+    variants = [*data.variants(VIEWS, mapped=True), limits.mapping(data.files[OURS])]
     limit = data.files[OURS].stat().st_size // 100
     return Row("open, and a NumPy view of every tensor", 2, variants, memory_limit=limit)
 
 
-def owned(workspace: Workspace) -> Row:
-    data = workspace.gpt2
+def owned(data: Dataset) -> Row:
     data.warm_files()
     loaders = [*OWNED, ("ztensor", "verified, NumPy copy", _ztensor_verified)]
-    return Row("load into owned memory, verified", 4, [data.loading(loader, mapped=False) for loader in loaders])
+    if not fw.verify(data.files[OURS]).verified:
+        return Row("load into owned memory", 4, [*data.variants(OWNED, mapped=False), limits.copy(data.files[OURS])])
+    return Row(
+        "load into owned memory, verified", 4, [*data.variants(loaders, mapped=False), limits.copy(data.files[OURS])]
+    )
 
 
-def bf16(workspace: Workspace) -> Row:
-    data = workspace.gpt2
+def bf16(data: Dataset) -> Row:
     data.warm_files()
-    expected = _numpy_cast(data.arrays)
-    return Row("load cast to bf16", 2, [data.loading(loader, expected=expected) for loader in BF16])
+    variants = data.variants(BF16, expected=_numpy_cast(data.arrays))
+    return Row("load cast to bf16", 2, [*variants, limits.copy(data.files[OURS], halved=True)])
 
 
 def _ztensor_verified(path: Path) -> Arrays:

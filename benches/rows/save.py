@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import safetensors.numpy
 import safetensors.torch
 
 import fatwood as fw
-from benches import checks, disk
+from benches import checks, disk, limits
 from benches import libraries as lib
 from benches.harness import OURS, Row, Variant
 from benches.workspace import SMALL_COUNT, SUFFIXES, Dataset, Workspace
@@ -36,6 +37,26 @@ def small(workspace: Workspace) -> Row:
     return Row(f"{SMALL_COUNT:,} small tensors: save, without fsync", 3, _variants(workspace.small, fsync=False))
 
 
+def in_the_background(workspace: Workspace) -> Row:
+    """The peer is our own durable save."""
+    data, futures = workspace.gpt2, []
+    whole = _variant(data, (OURS, "durable", lambda path: fw.save(data.fatwood_tensors, path)), fsync=True)
+    start = _variant(
+        data, (OURS, "save_async", lambda path: futures.append(fw.save_async(data.fatwood_tensors, path))), fsync=True
+    )
+
+    def wait() -> None:
+        while futures:
+            futures.pop().result()
+
+    waited = replace(
+        start, check=lambda result: (wait(), start.check(result))[1], after=lambda: (wait(), start.after())[1]
+    )
+    return Row(
+        "the time that save_async blocks", 4, [waited, replace(whole, library="fw.save"), limits.copy(data.files[OURS])]
+    )
+
+
 def _variants(data: Dataset, *, fsync: bool) -> list[Variant]:
     arrays, ours, theirs = data.arrays, data.fatwood_tensors, data.torch_tensors
     savers: list[Saver] = [
@@ -50,7 +71,8 @@ def _variants(data: Dataset, *, fsync: bool) -> list[Variant]:
     ]
     if data.ztensor_align is None:
         savers.append(("ztensor", "canonical", lambda path: lib.ztensor_save(arrays, path)))
-    return [_variant(data, saver, fsync=fsync) for saver in savers]
+    limit = limits.write(data.stem.with_name("limit"), sum(array.nbytes for array in arrays.values()), durable=fsync)
+    return [*(_variant(data, saver, fsync=fsync) for saver in savers), limit]
 
 
 def _variant(data: Dataset, saver: Saver, *, fsync: bool) -> Variant:

@@ -12,11 +12,10 @@ from safetensors import safe_open
 import fatwood as fw
 from benches import libraries as lib
 from benches.harness import OURS, Row
-from benches.workspace import SMALL_COUNT, Loader, Workspace
+from benches.workspace import SMALL_COUNT, Dataset, Loader
 
 
-def read_one(workspace: Workspace) -> Row:
-    data = workspace.small
+def read_one(data: Dataset) -> Row:
     data.warm_files()
     name = list(data.arrays)[SMALL_COUNT // 2]
 
@@ -40,12 +39,11 @@ def read_one(workspace: Workspace) -> Row:
         ("ztensor", "open", with_ztensor),
         ("torch", "mmap", lambda path: {name: lib.torch_mapped(path)[name].clone()}),
     ]
-    variants = [data.loading(loader, expected={name: data.arrays[name]}) for loader in loaders]
+    variants = data.variants(loaders, expected={name: data.arrays[name]})
     return Row(f"{SMALL_COUNT:,} small tensors: open and read one", 3, variants)
 
 
-def load_all(workspace: Workspace) -> Row:
-    data = workspace.small
+def load_all(data: Dataset) -> Row:
     data.warm_files()
     loaders: list[Loader] = [
         (OURS, "own tensors", fw.load),
@@ -58,7 +56,7 @@ def load_all(workspace: Workspace) -> Row:
     ]
     # A ztensor handle names a tensor's bytes, as a snapshot does, and is not yet an array.
     handles = replace(data.loading(("ztensor", "lazy handles", _ztensor_handles)), ranked=False)
-    return Row(f"{SMALL_COUNT:,} small tensors: load all", 3, [*map(data.loading, loaders), handles])
+    return Row(f"{SMALL_COUNT:,} small tensors: load all", 3, [*data.variants(loaders), handles])
 
 
 def _ztensor_handles(path: Path) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from benches import checks
+from benches import checks, limits
 from benches.harness import OURS, Row, Variant
 from benches.workspace import Workspace
 
@@ -20,5 +20,9 @@ def materialize(workspace: Workspace) -> Row:
             check=lambda found: checks.same_bits(found, expected),
         )
 
-    variants = [variant(OURS, data.fatwood_tensors), variant("torch", data.torch_tensors)]
+    variants = [
+        variant(OURS, data.fatwood_tensors),
+        variant("torch", data.torch_tensors),
+        limits.copy(data.files[OURS]),
+    ]
     return Row("materialize the transpose of every matrix", 3, variants)

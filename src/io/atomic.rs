@@ -16,6 +16,10 @@ use crate::parallel;
 const MIN_DIRECT: u64 = 8 << 20;
 /// Direct writes wait for the disk, so more of them run than there may be cores.
 const DIRECT_WRITERS: usize = 4;
+/// On a network file system, where a lock may not reach other machines, a file this long untouched has no writer.
+const ABANDONED: Duration = Duration::from_secs(3600);
+const PREFIX: &str = ".fatwood-";
+const SUFFIX: &str = ".tmp";
 const MAX_LINKS: usize = 40;
 
 /// A temporary file beside `path`, which [`AtomicFile::commit`] renames. Dropping it removes it.
@@ -49,6 +53,12 @@ impl AtomicFile {
             _ => {}
         }
         let (file, name) = create_temporary(folder_of(&target)).map_err(failed)?;
+        // The lock tells others that the file is no leftover. Where there are none, only its age does.
+        #[cfg(unix)]
+        let _ = file.try_lock();
+        if old.is_some() || name.is_some() {
+            remove_leftovers(folder_of(&target), if name.is_some() { ABANDONED } else { Duration::ZERO });
+        }
         let direct = (durable && len >= MIN_DIRECT).then(|| file::reopen_direct(&file)).flatten();
         if let Some(old) = old {
             file.set_permissions(old.permissions()).map_err(failed)?;
@@ -72,9 +82,9 @@ impl AtomicFile {
     }
 
     /// Gives a finished file the name `target`, in its folder.
-    pub fn rename(self, target: &Path) -> Result<()> {
+    pub fn rename(mut self, target: &Path) -> Result<()> {
         let failed = |error| Error::io(&self.path, error);
-        let name = match self.name {
+        let name = match self.name.take() {
             Some(name) => name,
             // Where nothing is replaced, the file need never have another name, which a kill would leave behind.
             None => match link(&self.file, target) {
@@ -91,6 +101,13 @@ impl AtomicFile {
             io::ErrorKind::AlreadyExists => exists(&self.path),
             _ => failed(refusal.error),
         })
+    }
+}
+
+impl Drop for AtomicFile {
+    /// A child that was forked meanwhile would keep the finished file locked.
+    fn drop(&mut self) {
+        let _ = self.file.unlock();
     }
 }
 
@@ -137,8 +154,25 @@ fn follow_links(path: &Path) -> PathBuf {
 
 fn temporary_names() -> Builder<'static, 'static> {
     let mut builder = Builder::new();
-    builder.prefix(".fatwood-").suffix(".tmp");
+    builder.prefix(PREFIX).suffix(SUFFIX);
     builder
+}
+
+/// Removes the temporary files of writers that were killed, and have not been touched for `age`.
+fn remove_leftovers(folder: &Path, age: Duration) {
+    /// Looking further through a huge folder would cost more than the save.
+    const MAX_ENTRIES: usize = 10_000;
+    let is_ours = |entry: &fs::DirEntry| {
+        entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX))
+            && entry.metadata().is_ok_and(|metadata| {
+                metadata.is_file() && metadata.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() >= age)
+            })
+    };
+    for entry in folder.read_dir().into_iter().flatten().take(MAX_ENTRIES).flatten().filter(is_ours) {
+        if File::open(entry.path()).is_ok_and(|file| !matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock))) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
 }
 
 /// A new file whose mode is what the umask leaves, as for any other.

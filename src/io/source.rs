@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use foldhash::HashSet;
@@ -12,7 +12,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use super::file;
 use crate::error::{Error, Result, bail};
-use crate::parallel::lock;
+use crate::parallel::Guarded;
 use crate::tensor::{Allocation, Storage, StorageKind};
 
 /// Bytes that can be read at any offset, and viewed without a copy.
@@ -49,7 +49,7 @@ struct OpenFile {
     /// The file's size and time of change when it was opened.
     stamp: (u64, Option<SystemTime>),
     remote: bool,
-    mapping: Mutex<Claims>,
+    mapping: Guarded<Claims>,
 }
 
 /// The newest mapping, and the extents of it that have been handed out.
@@ -90,7 +90,7 @@ impl Source {
     pub fn in_file(name: PathBuf, file: File, range: Range<u64>) -> Result<Self> {
         let stamp = stamp(&file.metadata().map_err(|error| Error::io(&name, error))?);
         let open =
-            OpenFile { remote: file::is_remote(&file), file, start: range.start, stamp, mapping: Mutex::default() };
+            OpenFile { remote: file::is_remote(&file), file, start: range.start, stamp, mapping: Guarded::default() };
         Ok(Self { name, len: range.end - range.start, backing: Backing::File(open) })
     }
 
@@ -213,7 +213,8 @@ impl Source {
                 bail!(Value, "{}: a file on a server cannot be mapped; leave out zero_copy=True", self.name())
             }
         };
-        let mut claims = lock(&open.mapping);
+        // Another thread that comes meanwhile finds no mapping, and makes its own.
+        let mut claims = open.mapping.replace(Claims::default());
         claims.starts.reserve(ranges.len());
         let mut whole = claims.map.upgrade().map(mapped_storage);
         let mut views = Vec::with_capacity(ranges.len());
@@ -231,6 +232,7 @@ impl Source {
             views.push(current.slice(within(range)));
             whole = Some(current);
         }
+        open.mapping.replace(claims);
         Ok(views)
     }
 

@@ -19,9 +19,27 @@ pub(crate) struct Guarded<T>(UnsafeCell<T>);
 unsafe impl<T: Send> Sync for Guarded<T> {}
 impl<T> std::panic::RefUnwindSafe for Guarded<T> {}
 
+impl<T: Default> Default for Guarded<T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
 impl<T> Guarded<T> {
     pub fn new(value: T) -> Self {
         Self(UnsafeCell::new(value))
+    }
+
+    /// Puts `value` in, and returns the old one, to be dropped outside the lock.
+    pub fn replace(&self, value: T) -> T {
+        self.with(|old| std::mem::replace(old, value))
+    }
+
+    pub fn get(&self) -> T
+    where
+        T: Clone,
+    {
+        self.with(|value| value.clone())
     }
 
     /// `work` must be brief, and must not use another guarded value, which may have the same stripe.

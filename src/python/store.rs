@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use pyo3::prelude::*;
@@ -19,24 +19,23 @@ use super::remote::PyBucket;
 use super::report::{PyApplyResult, PyVerification};
 use super::snapshot::{PySnapshot, wrap_all};
 use super::tensor::PyTensor;
-use crate::parallel::lock;
+use crate::parallel::Guarded;
 use crate::store::Captured;
 use crate::{DeviceMap, Format, LayoutMap, Result, Store};
 
 /// `None` once it is closed.
 #[pyclass(frozen, name = "Store", module = "fatwood._native")]
-pub(super) struct PyStore(Mutex<Option<Arc<Store>>>);
+pub(super) struct PyStore(Guarded<Option<Arc<Store>>>);
 
 impl From<Store> for PyStore {
     fn from(store: Store) -> Self {
-        Self(Mutex::new(Some(Arc::new(store))))
+        Self(Guarded::new(Some(Arc::new(store))))
     }
 }
 
 impl PyStore {
     pub fn store(&self) -> PyResult<Arc<Store>> {
-        let store = lock(&self.0).clone();
-        store.ok_or_else(|| value_error("the store is closed".into()))
+        self.0.get().ok_or_else(|| value_error("the store is closed".into()))
     }
 
     /// Runs `work` without the GIL, since any use of a store may have to open it.
@@ -49,7 +48,8 @@ impl PyStore {
     pub fn change<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&mut Store) -> Result<T> + Send) -> PyResult<T> {
         let mut store = Store::clone(&*self.store()?);
         let outcome = py.detach(|| work(&mut store))?;
-        let _dropped_outside_the_lock = lock(&self.0).as_mut().map(|old| std::mem::replace(old, Arc::new(store)));
+        let mut other = Arc::new(store);
+        self.0.with(|open| open.iter_mut().for_each(|own| std::mem::swap(own, &mut other)));
         Ok(outcome)
     }
 }
@@ -136,7 +136,7 @@ impl PyStore {
     }
 
     fn close(&self) {
-        let _dropped_outside_the_lock = lock(&self.0).take();
+        self.0.replace(None);
     }
 
     fn count(&self, py: Python<'_>) -> PyResult<usize> {

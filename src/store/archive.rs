@@ -1,14 +1,14 @@
 //! An opened checkpoint, and what it takes to bring one of its tensors into memory.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use std::sync::{Arc, Mutex};
 
 use foldhash::HashSet;
 
 use crate::error::{Result, bail};
 use crate::formats::{self, Entry, Index};
 use crate::io::{self, Check, Extent, Folder, Output, Source};
-use crate::parallel::lock;
+use crate::parallel::Guarded;
 use crate::tensor::quant::Quantized;
 use crate::tensor::{Array, DType, Encoding, Geometry, Storage, Value};
 
@@ -30,7 +30,7 @@ pub(crate) struct Archive {
     /// Whether the index was checked against its checksum.
     pub verified: bool,
     /// The bases whose CRC has held, which spares each further part of them a pass over the whole.
-    sound: Mutex<HashSet<u32>>,
+    sound: Guarded<HashSet<u32>>,
 }
 
 /// Elements of a file to bring into memory in one piece.
@@ -57,7 +57,7 @@ pub(super) fn stored_dtype(entry: &Entry) -> DType {
 impl Archive {
     pub fn open(root: Arc<Source>, folder: Option<Arc<dyn Folder>>, verify: bool) -> Result<Self> {
         let index = formats::read_index(&root, folder.as_deref(), verify)?;
-        Ok(Self { root, folder, index, verified: verify, sound: Mutex::default() })
+        Ok(Self { root, folder, index, verified: verify, sound: Guarded::default() })
     }
 
     /// The same with its index checked.
@@ -119,11 +119,11 @@ impl Archive {
             is_asked && unit.window.is_some() && self.index.entry(unit.entry).crc.is_some()
         };
         let mut wholes: HashSet<_> = units.filter(is_wanted).map(|unit| unit.entry).collect();
-        wholes.retain(|position| !lock(&self.sound).contains(position));
+        wholes.retain(|position| !self.sound.with(|sound| sound.contains(position)));
         if !wholes.is_empty() {
             let units: Vec<_> = wholes.iter().map(|&position| self.checking(position)).collect();
             io::read(units.iter().map(|unit| (self.extent(unit), Output::Discard)).collect(), false)?;
-            lock(&self.sound).extend(wholes);
+            self.sound.with(|sound| sound.extend(wholes));
         }
         Ok(())
     }

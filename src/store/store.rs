@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::adapters::adapt_for_load;
 use super::apply::{Rules, apply};
@@ -18,7 +18,7 @@ use super::ties::leaders;
 use super::{ApplyResult, Module, StateDict, TensorSnapshot, Verification};
 use crate::error::{Result, bail};
 use crate::io::Source;
-use crate::parallel::lock;
+use crate::parallel::Guarded;
 use crate::tensor::Storage;
 use crate::{DType, Format, LayoutMap, Scalar};
 
@@ -43,7 +43,7 @@ pub type BurnpackStore = Store;
 pub struct Store {
     pub(super) location: Location,
     pub(super) options: Options,
-    opened: Mutex<Opened>,
+    opened: Guarded<Opened>,
 }
 
 #[derive(Clone, Default)]
@@ -54,11 +54,7 @@ struct Opened {
 
 impl Clone for Store {
     fn clone(&self) -> Self {
-        Self {
-            location: self.location.clone(),
-            options: self.options.clone(),
-            opened: Mutex::new(lock(&self.opened).clone()),
-        }
+        Self { location: self.location.clone(), options: self.options.clone(), opened: Guarded::new(self.opened.get()) }
     }
 }
 
@@ -68,7 +64,7 @@ pub(super) fn in_memory(bytes: Storage) -> Location {
 
 impl Store {
     fn at(location: Location) -> Self {
-        Self { location, options: Options::default(), opened: Mutex::default() }
+        Self { location, options: Options::default(), opened: Guarded::default() }
     }
 
     /// A store for the file at `path`, which need not exist yet. To read, it may be an index of shards or a folder.
@@ -113,15 +109,15 @@ impl Store {
     }
 
     pub(super) fn forget_file(&mut self) {
-        self.opened = Mutex::default();
+        self.opened = Guarded::default();
     }
 
     pub(super) fn forget_names(&mut self) {
-        lock(&self.opened).listing = None;
+        self.opened.with(|opened| opened.listing.take());
     }
 
     fn open(&self, verify: bool) -> Result<Arc<Listing>> {
-        let known = lock(&self.opened).clone();
+        let known = self.opened.get();
         let archive = match known.archive {
             Some(archive) if verify && !archive.verified => Arc::new(archive.reopen()?),
             Some(archive) => match known.listing {
@@ -131,7 +127,7 @@ impl Store {
             None => Arc::new(self.location.open(self.options.auto_extension, verify)?),
         };
         let listing = Arc::new(Listing::new(archive.clone(), &self.options, None)?);
-        *lock(&self.opened) = Opened { archive: Some(archive), listing: Some(listing.clone()) };
+        self.opened.replace(Opened { archive: Some(archive), listing: Some(listing.clone()) });
         Ok(listing)
     }
 

@@ -14,7 +14,7 @@ import fatwood as fw
 import ranks
 from fatwood.distributed import StorageReader, StorageWriter
 from oracle import assert_identical
-from support import flip, run_python, servers
+from support import ROOT, flip, golden, run_python, servers
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 
@@ -126,3 +126,11 @@ def test_torchs_own_background_save_and_a_planner_that_caches(tmp_path):
     for number in range(3):
         dcp.async_save({"a": torch.full((2,), number)}, storage_writer=writer, planner=planner, no_dist=True).result()
         assert fw.load(tmp_path)["a"].tolist() == [number] * 2
+
+
+@pytest.mark.parametrize("folder", sorted(ROOT.glob("tests/golden/v*/ranks")), ids=lambda folder: folder.parent.name)
+def test_a_golden_checkpoint_loads(folder):
+    state = {"model": {"columns": torch.zeros(3, 8)}, "step": 0, "betas": None}
+    dcp.load(state, storage_reader=StorageReader(folder))
+    assert (state["model"]["columns"].tolist(), state["step"]) == (golden.GRID.tolist(), 7)
+    assert state["betas"] == (0.5, b"ab", torch.float16)

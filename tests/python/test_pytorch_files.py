@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import fatwood as fw
 from fatwood import nn
-from support import assert_same, assert_same_state, linux_only, normal, pt, run_python, sample
+from support import assert_same, assert_same_state, normal, pt, sample
+from support.extremes import laughs
 from support.pt import Global, Storage, tensor
 
 WRITERS = {
@@ -216,38 +217,8 @@ def test_the_zips_own_checksums_are_checked_wherever_bytes_are_copied(path):
         fw.open(path, verify=True)["whole"][:3]
 
 
-def laughs(leaf):
-    for _ in range(40):
-        leaf = [leaf] * 8
-    return leaf
-
-
 def test_a_small_pickle_that_holds_no_tensor_many_times_over_is_no_obstacle():
     assert list(fw.load(pt.file({"w": tensor(normal(1)), "laughs": laughs("ha")}))) == ["w"]
-
-
-BOMBS = {
-    "tensors": lambda: pt.file(laughs(tensor(normal(1)))),
-    "names": lambda: pt.file({"n" * 1_000_000: [tensor(normal(1))] * 100_000}),
-    "objects": lambda: pt.zipped({"a/data.pkl": b"\x80\x02" + b"]" * 30_000_000 + b"."}, zipfile.ZIP_DEFLATED),
-    "nesting": lambda: of_pickle(b"\x80\x02N" + b"\x85" * 100_000 + b"."),
-    "length": lambda: pt.zipped({"a/data.pkl": bytes(129 << 20)}, zipfile.ZIP_DEFLATED),
-}
-
-
-@linux_only
-@pytest.mark.parametrize("make", BOMBS.values(), ids=BOMBS)
-def test_a_bomb_is_refused_within_a_memory_cap(make, path):
-    path.write_bytes(make())
-    code = """
-        import resource, sys, fatwood as fw
-        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-        try:
-            fw.open(sys.argv[1])
-        except fw.LimitError as error:
-            print(error)
-    """
-    assert "limit of" in run_python(code, path)
 
 
 OPCODES = [bytes([code]) for code in b"()]}N012aseutQRbo\x81\x85\x86\x87\x88\x8f\x90\x91\x92\x93\x94"]

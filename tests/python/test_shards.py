@@ -1,17 +1,11 @@
 import json
 import os
-import random
-import signal
-import subprocess
-import sys
-import threading
-import time
 
 import numpy as np
 import pytest
 
 import fatwood as fw
-from support import assert_same_state, flip, linux_only, models, normal, pt
+from support import assert_same_state, flip, models, normal, pt
 
 STATE = {"c": normal(100), "a": normal(100, seed=1), "large": normal(500), "none": normal(0), "b": normal(10)}
 
@@ -181,61 +175,6 @@ def test_a_folder_gives_its_one_checkpoint_and_never_a_guess(tmp_path):
 def test_a_bad_size_is_refused(size, path):
     with pytest.raises(ValueError, match="max_shard_size"):
         fw.save(STATE, path, max_shard_size=size)
-
-
-def generation_of(source):
-    """The one number that all tensors of a whole checkpoint hold."""
-    state = fw.load(source, verify=True)
-    (number,) = np.unique(np.concatenate([tensor.numpy() for tensor in state.values()]))
-    assert len(state) == 6
-    return number
-
-
-def test_readers_see_one_checkpoint_while_two_writers_replace_it(path):
-    def save(number):
-        size = None if number % 5 == 4 else 4000 * (1 + number % 3)
-        fw.save(
-            {name: fw.full((1000,), number) for name in "abcdef"},
-            path,
-            max_shard_size=size,
-            overwrite=True,
-            durable=False,
-        )
-
-    save(0)
-    writers = [
-        threading.Thread(target=lambda first=first: [save(first + n) for n in range(150)]) for first in (0, 1000)
-    ]
-    for writer in writers:
-        writer.start()
-    seen = set()
-    while any(writer.is_alive() for writer in writers):
-        seen |= {generation_of(path), generation_of(path.parent)}
-    save(0)
-    assert (generation_of(path), len(files(path.parent))) == (0, 7)
-    assert len(seen) > 1
-
-
-SAVING = """
-import itertools, sys, fatwood as fw
-for number in itertools.count():
-    state = {name: fw.full((1000,), number) for name in "abcdef"}
-    fw.save(state, sys.argv[1], max_shard_size=None if number % 4 == 3 else 16000, overwrite=True, durable=False)
-    print(flush=True)
-"""
-
-
-@linux_only
-def test_a_kill_at_any_moment_leaves_a_whole_checkpoint_and_the_next_save_clears_up(path):
-    moments = random.Random(0)
-    for _ in range(40):
-        with subprocess.Popen([sys.executable, "-c", SAVING, path], stdout=subprocess.PIPE) as saver:
-            assert saver.stdout.readline() == b"\n"
-            time.sleep(moments.uniform(0, 0.01))
-            saver.send_signal(signal.SIGKILL)
-        assert generation_of(path) == generation_of(path.parent)
-    fw.save(STATE, path, max_shard_size=800, overwrite=True)
-    assert len([name for name in files(path.parent) if not name.endswith(".tmp")]) == 4
 
 
 def in_parts(folder, parts):

@@ -27,6 +27,13 @@ pub(in crate::formats) fn read_index(source: &Arc<Source>, len: u64, verify: boo
     let mut text = Allocation::zeroed(len as usize)?;
     source.read_at(&mut text, HEADER as u64)?;
 
+    // No description is shorter than this. Counting them takes a fraction of the time and none of the memory of parsing.
+    const MIN_ENTRY_BYTES: usize = 48;
+    if text.len() / MIN_ENTRY_BYTES > MAX_TENSORS
+        && memchr::memmem::find_iter(&text, b"\"data_offsets\"").count() > MAX_TENSORS + 2
+    {
+        bail!(Limit, "the index lists more tensors than the limit of {MAX_TENSORS}");
+    }
     let seal = record::read_seal(&text, verify)?;
 
     let mut parser = serde_json::Deserializer::from_slice(&text);

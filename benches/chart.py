@@ -1,0 +1,42 @@
+"""Each row's ratio to its fastest peer as a bar, in SVG: `python -m benches.chart RESULTS.json... > chart.svg`."""
+
+import json
+import math
+import sys
+from collections.abc import Mapping
+from html import escape
+from pathlib import Path
+from typing import Any
+
+ORIGIN, OCTAVE, ROW = 470, 70, 20
+TICKS = (0.5, 1, 2, 4, 8, 16)
+COLOURS = {"met": "#2b7bba", "missed": "#d9822b", "unknown": "#999"}
+
+
+def _x(ratio: float) -> int:
+    return round(ORIGIN + OCTAVE * math.log2(min(max(ratio, TICKS[0]), 1.5 * TICKS[-1])))
+
+
+def draw(rows: Mapping[str, Any]) -> str:
+    height = ROW * (len(rows) + 3)
+    parts = [f'<rect width="860" height="{height}" fill="white"/>']
+    parts.append(
+        '<text x="10" y="16">Times as fast as the fastest peer. A black mark is the target, and orange misses one.</text>'
+    )
+    for tick in TICKS:
+        parts.append(f'<path d="M{_x(tick)} {1.5 * ROW}V{height - ROW}" stroke="{"#555" if tick == 1 else "#ddd"}"/>')
+        parts.append(f'<text x="{_x(tick)}" y="{height - 6}" text-anchor="middle">{tick:g}x</text>')
+    for number, row in enumerate(rows.values()):
+        top, end, target = ROW * (number + 2) - 6, _x(row["ratio"]), _x(row["target"])
+        parts.append(f'<text x="{_x(TICKS[0]) - 10}" y="{top + 11}" text-anchor="end">{escape(row["title"])}</text>')
+        parts.append(f'<path d="M{ORIGIN} {top + 7}H{end}" stroke="{COLOURS[row["verdict"]]}" stroke-width="14"/>')
+        parts.append(f'<path d="M{target} {top - 2}v18" stroke="black" stroke-width="2"/>')
+        parts.append(f'<text x="{max(end, target, ORIGIN) + 6}" y="{top + 11}">{row["ratio"]:.2f}</text>')
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{height}" font-family="sans-serif" font-size="12">'
+    return "\n".join([head, *parts, "</svg>"])
+
+
+if __name__ == "__main__":
+    print(
+        draw({name: row for path in sys.argv[1:] for name, row in json.loads(Path(path).read_text())["rows"].items()})
+    )

@@ -1,0 +1,97 @@
+"""What the machine itself takes to move a row's bytes, with no format, no checks and no tensors."""
+
+import mmap
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from benches import disk
+from benches.checks import WrongResultError
+from benches.harness import LIMIT, Variant
+
+BLOCK = 4 << 20
+DISK_THREADS = 8
+
+
+def _in_blocks(size: int, threads: int, work: Callable[[int], object]) -> None:
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, range(0, size, BLOCK)))
+
+
+def _fresh(size: int) -> mmap.mmap:
+    memory = mmap.mmap(-1, -(-size // BLOCK) * BLOCK, flags=mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
+def _mapped(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+
+
+def _holds(path: Path, start: int = 0) -> Callable[[mmap.mmap], None]:
+    def check(memory: mmap.mmap) -> None:
+        expected = np.frombuffer(_mapped(path), np.uint8)[start:]
+        if not np.array_equal(np.frombuffer(memory, np.uint8)[: len(expected)], expected):
+            raise WrongResultError(f"the memory does not hold {path.name}")
+
+    return check
+
+
+def mapping(path: Path) -> Variant:
+    return Variant(LIMIT, "open and map", lambda: _mapped(path), _holds(path), ranked=False)
+
+
+def copy(path: Path, *, halved: bool = False) -> Variant:
+    """From memory into fresh huge pages, on every core. A cast to half the width writes half the bytes."""
+    start = path.stat().st_size // 2 if halved else 0
+    source = np.fromfile(path, np.uint8, offset=start)
+
+    def run() -> mmap.mmap:
+        target = np.frombuffer(memory := _fresh(len(source)), np.uint8)[: len(source)]
+        _in_blocks(
+            len(source),
+            len(os.sched_getaffinity(0)),
+            lambda at: np.copyto(target[at : at + BLOCK], source[at : at + BLOCK]),
+        )
+        return memory
+
+    return Variant(LIMIT, "a plain copy" + " of half" * halved, run, _holds(path, start), ranked=False)
+
+
+def direct_read(path: Path) -> Variant:
+    size = path.stat().st_size
+
+    def run() -> mmap.mmap:
+        memory, file = _fresh(size), os.open(path, os.O_RDONLY | os.O_DIRECT)
+        _in_blocks(size, DISK_THREADS, lambda at: os.preadv(file, [memoryview(memory)[at : at + BLOCK]], at))
+        os.close(file)
+        return memory
+
+    return Variant(LIMIT, "O_DIRECT reads", run, _holds(path), before=lambda: disk.evict(path), ranked=False)
+
+
+def write(path: Path, size: int, *, durable: bool) -> Variant:
+    """One block of noise, again and again."""
+    size -= size % mmap.PAGESIZE
+    block = _fresh(BLOCK)
+    block.write(os.urandom(BLOCK))
+
+    def run() -> None:
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_DIRECT * durable)
+        os.posix_fallocate(file, 0, size)
+        threads = DISK_THREADS if durable else len(os.sched_getaffinity(0))
+        _in_blocks(size, threads, lambda at: os.pwrite(file, memoryview(block)[: size - at], at))
+        if durable:
+            os.fsync(file)
+        os.close(file)
+
+    def check(_: None) -> None:
+        if _mapped(path)[-1] != block[(size - 1) % BLOCK] or path.stat().st_size != size:
+            raise WrongResultError("the file is not whole")
+
+    label = "O_DIRECT writes, fsync" if durable else "buffered writes"
+    return Variant(LIMIT, label, run, check, before=os.sync, after=path.unlink, ranked=False)

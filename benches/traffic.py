@@ -1,0 +1,38 @@
+"""How many bytes it takes to load a quarter of each tensor's rows from an object store."""
+
+import os
+from pathlib import Path
+from unittest import mock
+
+import boto3
+
+import fatwood as fw
+from benches import checks
+from benches.harness import OURS
+from benches.workspace import Workspace
+from support import servers
+
+TARGET = 0.3
+
+
+def _loopback_bytes() -> int:
+    """All that has crossed the loopback interface, with requests and headers."""
+    return int(Path("/proc/net/dev").read_text().partition(" lo:")[2].split()[0])
+
+
+def quarter_of_the_rows(workspace: Workspace) -> str:
+    data, url = workspace.gpt2, "s3://weights/gpt2.bpk"
+    rows = {name: slice(len(array) // 4, max(1, len(array) // 2)) for name, array in data.arrays.items()}
+    with servers.s3() as settings, mock.patch.dict(os.environ, settings):
+        boto3.client("s3").create_bucket(Bucket="weights")
+        fw.save(data.arrays, url)
+        before = _loopback_bytes()
+        with fw.open(url) as store:
+            found = {name: store[name][wanted] for name, wanted in rows.items()}
+        fetched = _loopback_bytes() - before
+    checks.same_bits(found, {name: data.arrays[name][wanted] for name, wanted in rows.items()})
+    size, wanted = data.files[OURS].stat().st_size, sum(tensor.nbytes for tensor in found.values())
+    return (
+        f"**The second quarter of each tensor's rows, from S3:** {wanted / size:.1%} of the file is wanted, and "
+        f"{fetched / size:.1%} crosses the network, against a limit of {TARGET:.0%}: {'met' if fetched <= TARGET * size else 'missed'}."
+    )

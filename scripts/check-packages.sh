@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Installs the wheel, the sdist and the repository's last commit, each in a clean environment, and runs the demo there.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+unset PYO3_PYTHON PYTHONPATH VIRTUAL_ENV CONDA_PREFIX
+cd "$work"
+
+check() {
+    python3 -m venv "$1"
+    "$1/bin/pip" install --quiet "$2"
+    "$1/bin/fatwood" demo | tail -1
+    "$1/bin/python" -I - <<'PYTHON'
+import importlib.util, pathlib, fatwood
+package = pathlib.Path(fatwood.__file__).parent
+assert "site-packages" in package.parts and importlib.util.find_spec("torch") is None
+assert (package / "py.typed").exists() and (package / "_native/__init__.pyi").exists()
+assert fatwood.ones(2).numpy().sum() == 2
+PYTHON
+}
+
+"$root/.venv/bin/maturin" build --quiet --release --locked --manifest-path "$root/Cargo.toml" --interpreter "$root/.venv/bin/python" --out dist
+"$root/.venv/bin/maturin" sdist --manifest-path "$root/Cargo.toml" --out dist
+size=$(wc -c <"$(ls dist/*.whl)")
+echo "The wheel takes $size bytes."
+((size < 10000000))
+
+check wheel dist/*.whl
+# These two builds share the dependencies that they compile.
+export CARGO_TARGET_DIR="$root/target/packages"
+check sdist dist/*.tar.gz
+check git "git+file://$root"

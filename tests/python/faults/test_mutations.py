@@ -1,0 +1,46 @@
+"""A seeded stand-in for `make fuzz`."""
+
+import contextlib
+import random
+
+import pytest
+
+import fatwood as fw
+from support import seeds
+from support.faults import rounds
+from support.models import to_bytes
+
+EXTREMES = [b"\0", b"\xff", b"\xff" * 4, b"\xff" * 8, b"\x7f", b"9" * 19, b"-", b"0", b"[", b"("]
+
+
+def mutated(data, choices):
+    data = bytearray(data)
+    for _ in range(choices.randint(1, 3)):
+        at, other = (choices.randrange(min(len(data), choices.choice([200, 2000, 1 << 20]))) for _ in range(2))
+        new = choices.choice(
+            [choices.choice(EXTREMES), choices.randbytes(1), data[other : other + choices.randint(1, 9)]]
+        )
+        data[at : at + (len(new) if choices.random() < 0.9 else 1)] = new
+    return data
+
+
+@pytest.mark.parametrize("parser", ["burnpack", "safetensors", "pickle", "numpy", "shards"])
+def test_any_change_gives_our_own_error_or_tensors_that_can_be_used(parser, tmp_path):
+    choices, originals, opened = random.Random(parser), seeds.by_parser(tmp_path)[parser], 0
+    for _ in range(rounds(3000, 200_000)):
+        source = mutated(choices.choice(originals), choices)
+        if parser == "shards":
+            (tmp_path / "index.json").write_bytes(source)
+            source = tmp_path / "index.json"
+        try:
+            store = fw.open(source, verify=False)
+        except (fw.Error, OSError):
+            continue
+        opened += 1
+        for snapshot in list(store.get_all_snapshots().values())[:8]:
+            with contextlib.suppress(fw.Error):
+                if snapshot.data_len < 1 << 20:
+                    assert snapshot.to_tensor().shape == snapshot.shape
+                    assert len(fw.load(to_bytes([snapshot]))) == 1
+                    snapshot[..., 1::2].dequantize()
+    assert opened > 30

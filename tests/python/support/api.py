@@ -1,0 +1,77 @@
+"""The public API as lines of text: `python -m support.api MODULE...` prints them."""
+
+import argparse
+import importlib
+import inspect
+import sys
+import typing
+
+
+def _parameters(name, function):
+    """A line for each parameter, so that adding one removes no line."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return
+    for position, parameter in enumerate(one for one in parameters if one.name != "self"):
+        if parameter.kind == parameter.VAR_KEYWORD and "Unpack[" in str(parameter.annotation):
+            options = getattr(importlib.import_module("fatwood._typing"), parameter.annotation[len("Unpack[") : -1])
+            yield from (f"{name}({option}=)" for option in typing.get_type_hints(options))
+            continue
+        place = "" if parameter.kind == parameter.KEYWORD_ONLY else f"{position}: "
+        yield f"{name}({place}{parameter.replace(annotation=parameter.empty)})"
+
+
+def _members(name, thing):
+    yield name
+    if not inspect.isclass(thing):
+        yield from _parameters(name, thing) if inspect.isroutine(thing) else ()
+        return
+    bases = [base for base in thing.__mro__[1:-1] if base.__module__ == "builtins" or base.__name__ in EXPORTED]
+    yield from (
+        f"{name} is a {base.__name__}"
+        for base in bases
+        if issubclass(thing, BaseException) or base.__module__ != "builtins"
+    )
+    yield from _parameters(name, thing)
+    own = (base for base in thing.__mro__ if base.__module__.startswith("fatwood") and base not in bases)
+    for member in {member for base in own for member in vars(base)}:
+        if not member.startswith("_") or (member in OPERATORS and getattr(thing, member) is not None):
+            yield f"{name}.{member}"
+            yield from (
+                _parameters(f"{name}.{member}", getattr(thing, member))
+                if member[0] != "_" and inspect.isroutine(getattr(thing, member))
+                else ()
+            )
+
+
+EXPORTED = {"Tensor", "Module", "Store", "Adapter", "Error", "FormatError"}
+OPERATORS = {
+    f"__{name}__" for name in "getitem setitem iter len call enter dlpack array add sub mul truediv matmul or".split()
+}
+
+
+def _flags():
+    from fatwood._cli import COMMANDS
+
+    for name, command in COMMANDS.items():
+        command.add_arguments(parser := argparse.ArgumentParser())
+        yield from (f"$ fatwood {name} {(action.option_strings or [action.dest])[-1]}" for action in parser._actions)
+
+
+def lines(*modules):
+    found = set(_flags()) if "fatwood" in modules else set()
+    for module in map(importlib.import_module, modules):
+        for name in module.__all__:
+            found.update(_members(f"{module.__name__}.{name}", getattr(module, name)))
+    return sorted(found)
+
+
+def check(path, *modules):
+    pinned, found = set(path.read_text().splitlines()), set(lines(*modules))
+    assert sorted(pinned - found) == [], "programs that use these would break"
+    assert sorted(found - pinned) == [], f"each name is a promise; to make it, add it to {path.name}"
+
+
+if __name__ == "__main__":
+    print(*lines(*sys.argv[1:]), sep="\n")

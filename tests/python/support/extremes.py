@@ -1,0 +1,95 @@
+"""Files past each stated limit, and files of very many tensors within them."""
+
+import io
+import json
+import struct
+import zipfile
+
+import numpy as np
+
+import fatwood as fw
+from support import bpk, pt, run_python
+from support.models import to_bytes
+
+ONE = np.float32([1])
+TOO_MANY = 4_000_010
+
+
+def laughs(leaf):
+    for _ in range(40):
+        leaf = [leaf] * 8
+    return leaf
+
+
+def _safetensors(text):
+    return struct.pack("<Q", len(text)) + text
+
+
+def _members(template, count=TOO_MANY):
+    return b"{%s}" % b",".join(template % number for number in range(count))
+
+
+def _inflated():
+    np.savez_compressed(file := io.BytesIO(), a=ONE)
+    data = bytearray(file.getvalue())
+    struct.pack_into("<I", data, data.index(b"PK\1\2") + 24, 2**32 - 2)
+    return data
+
+
+PAST_A_LIMIT = {
+    "Burnpack: index size": lambda: b"NRUB" + struct.pack("<HI", 1, 2**30),
+    "Burnpack: tensor count": lambda: bpk.assemble(
+        b"\xa1\x67tensors\xba" + struct.pack(">I", TOO_MANY) + bytes(TOO_MANY)
+    ),
+    "Burnpack: rank": lambda: bpk.build({"a": ("U8", [1] * 1_000_000, b"a")}),
+    "safetensors: index size": lambda: struct.pack("<Q", 2**30) + b"{",
+    "safetensors: tensor count": lambda: _safetensors(
+        _members(b'"%d":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}')
+    ),
+    "safetensors: rank": lambda: _safetensors(
+        b'{"a":{"dtype":"U8","shape":[%s1],"data_offsets":[0,1]}}' % (b"1," * 10_000_000)
+    ),
+    "pickle: size": lambda: pt.zipped({"a/data.pkl": bytes(129 << 20)}, zipfile.ZIP_DEFLATED),
+    "pickle: nesting": lambda: pt.zipped({"a/data.pkl": b"\x80\x02N" + b"\x85" * 100_000 + b"."}),
+    "pickle: objects": lambda: pt.zipped({"a/data.pkl": b"\x80\x02" + b"]" * 30_000_000 + b"."}, zipfile.ZIP_DEFLATED),
+    "pickle: repeated tensors": lambda: pt.file(laughs(pt.tensor(ONE))),
+    "pickle: repeated names": lambda: pt.file({"n" * 1_000_000: [pt.tensor(ONE)] * 100_000}),
+    "zip: inflation": _inflated,
+    "npy: header size": lambda: b"\x93NUMPY\x02\x00\xff\xff\xff\xff",
+    "shards: tensor count": lambda: b'{"weight_map":%s}' % _members(b'"%d":"a"'),
+    "shards: shard count": lambda: b'{"weight_map":%s}' % _members(b'"a":"%d"', 100_000),
+}
+
+
+def many(count, form, folder):
+    """The path of a checkpoint with `count` small tensors."""
+    names, path = [f"layers.{number}.weight" for number in range(count)], folder / f"{count}-{form}"
+    state = dict(zip(names, np.zeros((count, 4), np.float32), strict=True))
+    if form == "pt":
+        path.write_bytes(pt.file({name: pt.tensor(array) for name, array in state.items()}))
+    elif form == "npz":
+        with path.open("wb") as file:
+            np.savez(file, **state)
+    elif form == "shards":
+        path.mkdir()
+        fw.save(state, path / "model.bpk", max_shard_size=count, durable=False)
+    else:
+        path.write_bytes(to_bytes(state, format=form))
+    return path
+
+
+def loading(path, cap=1 << 30):
+    """What loading `path` in a fresh process comes to, the seconds that it takes, and the bytes that it adds to the peak."""
+    code = """
+        import json, resource, sys, time, fatwood as fw
+        resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[2]),) * 2)
+        peak = lambda: 1024 * next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM"))
+        fw.set_num_threads(2)
+        before, start = peak(), time.perf_counter()
+        try:
+            outcome = len(state := fw.load(sys.argv[1]))
+        except fw.LimitError as error:
+            outcome = str(error)
+        print(json.dumps([outcome, time.perf_counter() - start, peak() - before]))
+    """
+    return json.loads(run_python(code, path, cap))

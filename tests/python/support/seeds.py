@@ -1,0 +1,104 @@
+"""Small valid files for each parser, to mutate: `python -m support.seeds FOLDER` writes them for the fuzzer."""
+
+import argparse
+import collections
+import io
+import json
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+import fatwood as fw
+from support import FIXTURES, normal, pt
+from support.models import to_bytes
+
+
+def _state():
+    tied = fw.tensor(normal(2, 4))
+    return {
+        "a.weight": tied,
+        "b.weight": tied,
+        "flags": fw.tensor([True, False]),
+        "none": fw.zeros(0, 2),
+        "id": fw.Parameter(fw.tensor(3)),
+    }
+
+
+def burnpack():
+    quantized = {
+        "q8": fw.tensor(normal(4, 8)).quantize(block=4),
+        "q4": fw.tensor(normal(4, 8)).quantize(4, burn="0.22"),
+    }
+    ours = to_bytes(_state() | quantized, scalars={"step": 1, "loss": 0.5}, bool_store="u32")
+    return [ours, *(path.read_bytes() for path in sorted(FIXTURES.glob("*/*.bpk")) if path.stat().st_size < 20_000)]
+
+
+def safetensors():
+    odd = {dtype: fw.zeros(2, 3, dtype=dtype) for dtype in ("float8_e5m2", "float6_e2m3fn_packed", "complex64")}
+    return [to_bytes(state, format="safetensors", scalars={"step": 1}) for state in (_state(), odd)]
+
+
+def pickle():
+    storage, utils = pt.Storage(normal(12)), lambda name: pt.Global("torch._utils", f"_rebuild_{name}")
+    view, raw = storage.view((2, 3), (1, 4), 1), pt.Storage(np.arange(8, dtype=np.uint8))
+    members = {
+        "_parameters": collections.OrderedDict(w=utils("parameter")(view, True, {})),
+        "_buffers": {"b": view},
+        "_modules": {},
+    }
+    value = {
+        "model": pt.Global("nets", "Net")(state={**members, "_non_persistent_buffers_set": {"b"}}),
+        "list": [storage.view((3,), (0,)), (storage, None), utils("sparse_tensor")(view)],
+        "typed": utils("tensor_v3")(raw, 1, (2,), (1,), False, {}, pt.Global("torch", "uint16")),
+        "args": argparse.Namespace(mean=view),
+        "best": np.float32(1),
+        7: 2**70,
+    }
+    small = {"w": view}
+    zips = [pt.file(value), pt.file(small, order="big"), pt.file(small, compression=zipfile.ZIP_DEFLATED)]
+    return [*zips, pt.legacy(value), pt.legacy(value, 4)]
+
+
+def numpy():
+    def written(save, *arguments, **arrays):
+        save(file := io.BytesIO(), *arguments, **arrays)
+        return file.getvalue()
+
+    arrays = {"a": normal(2, 3).T, "b": np.arange(3, dtype=">i2"), "c": np.zeros(1, [("x", "f4")])}
+    return [
+        written(np.savez, **arrays),
+        written(np.savez_compressed, **arrays),
+        *(written(np.save, one) for one in arrays.values()),
+    ]
+
+
+def shards(folder):
+    """It also writes the shards that its indices name into `folder`."""
+    for name in ("a.bpk", "b.safetensors"):
+        fw.save(_state(), folder / name, max_shard_size=8, overwrite=True, durable=False)
+    for row in (0, 1):
+        parts = {f"x{row}": {"of": "x", "shape": [2, 3], "offsets": [row, 0]}}
+        fw.save(
+            {f"x{row}": normal(1, 3)},
+            folder / f"{row}.bpk",
+            metadata={"fatwood.parts": json.dumps(parts)},
+            overwrite=True,
+        )
+    (folder / "c.pt").write_bytes(pt.file({"w": pt.tensor(normal(2))}))
+    mixed = json.dumps({"weight_map": {"x0": "0.bpk", "x1": "1.bpk", "w": "c.pt"}}).encode()
+    return [mixed, *(path.read_bytes() for path in sorted(folder.glob("*.index.json")))]
+
+
+def by_parser(folder):
+    return {parser.__name__: parser() for parser in (burnpack, safetensors, pickle, numpy)} | {"shards": shards(folder)}
+
+
+if __name__ == "__main__":
+    root = Path(sys.argv[1])
+    (root / "files").mkdir(parents=True, exist_ok=True)
+    for parser, seeds in by_parser(root / "files").items():
+        (root / parser).mkdir(exist_ok=True)
+        for number, seed in enumerate(seeds):
+            (root / parser / f"seed{number}").write_bytes(seed)
