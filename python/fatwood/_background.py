@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import logging
 import os
+import sys
 import threading
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Unpack
@@ -33,7 +34,9 @@ class _Queue:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.last: threading.Thread | None = None
+        self.pending: dict[threading.Event, str] = {}
+        """What each save sets when it has ended, and where it goes."""
+        self.has_finalizer = False
         self.unseen: dict[_Save, BaseException] = {}
 
 
@@ -49,34 +52,70 @@ def save_async(state: State, path: Path, **options: Unpack[SaveOptions]) -> Futu
     if isinstance(path, str | bytes | os.PathLike) and not _store.is_url(path):
         # The working directory may change before the file is written.
         path = os.path.join(os.getcwd(), os.fsdecode(path))
-    store, future = _store.for_saving(path, options), _Save()
+    store, future = _store.for_saving(path, options, is_queued=True), _Save()
     captured = store.capture(_store.contents(state))
     future.set_running_or_notify_cancel()
 
-    def write(earlier: list[threading.Thread]) -> None:
-        while earlier:
-            earlier.pop().join()
+    ended = threading.Event()
+
+    def write() -> None:
+        for other in earlier:
+            other.wait()
+        error = None
         try:
             _store.warn(store.write_captured(captured), stacklevel=1)
-        except BaseException as error:
-            _queue.unseen[future] = error
-            future.set_exception(error)
-        else:
-            future.set_result(None)
-        finally:
-            store.close()
+        except BaseException as failure:
+            error = _queue.unseen[future] = failure
+        # The future's callbacks may save again.
+        end()
+        if error is None:
+            return future.set_result(None)
+        future.set_exception(error)
+        if not threading.main_thread().is_alive():
+            _log_unseen()
+
+    def end() -> None:
+        store.close()
+        with _queue.lock:
+            del _queue.pending[ended]
+        ended.set()
 
     with _queue.lock:
-        earlier = [_queue.last] if _queue.last else []
-        # Once the interpreter is exiting, it would not wait for a new thread.
-        if threading.main_thread().is_alive():
-            thread = threading.Thread(target=write, args=(earlier,), name="fatwood-save", daemon=False)
-            thread.start()
-            _queue.last = thread
-            return future
-    write([thread for thread in earlier if thread is not threading.current_thread()])
-    _log_unseen()
+        earlier = list(_queue.pending)
+        _queue.pending[ended] = _stem(path)
+    # Once the interpreter is exiting, it would not wait for a new thread.
+    if not threading.main_thread().is_alive():
+        write()
+        return future
+    try:
+        threading.Thread(target=write, name="fatwood-save", daemon=False).start()
+    except RuntimeError:
+        end()
+        raise
+    if (processes := sys.modules.get("multiprocessing.util")) and not _queue.has_finalizer:
+        # A child of multiprocessing ends without running what atexit has.
+        processes.Finalize(None, _finish, exitpriority=0)
+        _queue.has_finalizer = True
     return future
+
+
+def _stem(path: Path) -> str:
+    """Equal for the paths that may be one checkpoint, with or without its extension."""
+    name = os.fsdecode(path)
+    return (name if _store.is_url(path) else os.path.realpath(name)).removesuffix(".bpk").removesuffix(".safetensors")
+
+
+def wait_for(path: Path | None) -> None:
+    """Waits for the saves to `path`, or to anywhere, so that an older state cannot land on a newer one."""
+    with _queue.lock:
+        waited = [ended for ended, stem in _queue.pending.items() if path is None or stem == _stem(path)]
+    for ended in waited:
+        ended.wait()
+
+
+def _finish() -> None:
+    wait_for(None)
+    _log_unseen()
 
 
 @atexit.register

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import stat
+import sys
 from _collections_abc import Mapping  # Loaded already, where `collections.abc` would add a quarter to our import.
 
 from fatwood import _native
@@ -159,13 +160,15 @@ def at(path: Path, options: Mapping[str, object], *, lazily: bool = False) -> _n
     return _remote.store(name, storage_options, lazily=lazily or is_partial).configured(options)
 
 
-def for_saving(path: Path, options: Mapping[str, object]) -> _native.Store:
+def for_saving(path: Path, options: Mapping[str, object], *, is_queued: bool = False) -> _native.Store:
     if not isinstance(path, str | bytes | os.PathLike):
         raise InvalidTypeError(f"a save takes the state and then a path, but the path is {type(path).__name__}")
     if is_url(path) and not str(path).lower().startswith(("s3:", "gs:", "az:")):
         raise InvalidValueError(
             f"{str(path).partition(':')[0]}:// can only be read; save to a path, s3://, gs:// or az://"
         )
+    if not is_queued and (background := sys.modules.get("fatwood._background")):
+        background.wait_for(path)
     return at(path, options, lazily=True)
 
 

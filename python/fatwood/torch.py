@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = ["load_file", "load_model", "save_model"]
 
+_COUNTER = "num_batches_tracked"
 _KINDS: dict[type, str] = {
     torch.nn.Linear: "Linear",
     torch.nn.Embedding: "Embedding",
@@ -48,6 +49,8 @@ def save_model(
     state = _state_of(model)
     for name in (name for name, tensor in state.items() if tensor.is_meta):
         raise InvalidValueError(f"tensor {name!r} is on the meta device, so it has no values to save")
+    if options.get("layout") == "burn":
+        _refuse_parametrizations(state)
     slots = {name: _native.from_dlpack(tensor) for name, tensor in state.items()}
     _store.warn(
         _store.for_saving(path, options).write(_native.Contents.of_module(_Outline(model, slots, kinds))), stacklevel=2
@@ -83,7 +86,12 @@ def load_model(
     # The stand-ins have no memory until the load gives them some.
     stand_ins = {_identity(tensor): _stand_in(name, tensor, assign) for name, tensor in state.items()}
     slots = {name: stand_ins[_identity(tensor)] for name, tensor in state.items()}
-    result = _store.for_source(source, options).apply_to(_Outline(model, slots, kinds))
+    store = _store.for_source(source, options)
+    counters = [name for name in slots if name.rpartition(".")[2] == _COUNTER]
+    if counters and store.layout() == "pytorch" and not any(name.endswith(_COUNTER) for name in store.keys()):  # noqa: SIM118
+        # Files from before torch 0.4.1 have none, and torch loads them.
+        slots = {name: slot for name, slot in slots.items() if name not in counters}
+    result = store.apply_to(_Outline(model, slots, kinds))
 
     adopted: dict[object, torch.Tensor] = {}
     loaded = state.copy()
@@ -125,6 +133,14 @@ def _state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
             way_out = "; fatwood.distributed handles those" if type(tensor).__name__ == "DTensor" else ""
             raise InvalidTypeError(f"tensor {name!r} is sparse, quantized, nested or distributed, not dense{way_out}")
     return state
+
+
+def _refuse_parametrizations(state: Mapping[str, object]) -> None:
+    for name in state:
+        if "parametrizations" in name.split(".") or name.rpartition(".")[2] in ("weight_v", "weight_orig"):
+            raise InvalidValueError(
+                f"tensor {name!r} only stands for a weight, which Burn needs itself; remove the parametrization first"
+            )
 
 
 def _identity(tensor: torch.Tensor) -> object:
@@ -179,6 +195,8 @@ class _Outline:
     def __init__(
         self, model: torch.nn.Module, slots: Mapping[str, _native.Tensor], kinds: Mapping[type, str] | None
     ) -> None:
+        for kind in set((kinds or {}).values()) - set(_KINDS.values()):
+            raise InvalidValueError(f"the kind {kind!r} is none of {sorted(_KINDS.values())}")
         known = {**_KINDS, **(kinds or {})}
         nodes: dict[str, tuple[str, str | None, list[Any], list[Any]]] = {}
         for path, module in model.named_modules(remove_duplicate=False):

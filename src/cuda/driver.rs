@@ -1,6 +1,6 @@
 //! The calls into the driver. Each leaves the thread's current context as it found it.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, OnceLock};
@@ -11,17 +11,56 @@ use crate::error::{Error, Result, bail};
 use crate::parallel::lock;
 
 /// Calls the driver, or fails if it lacks the function, where `cudarc` would panic.
+///
+/// Only the signature is `cudarc`'s. Its result is an enum, in which a newer driver's code would be undefined behaviour.
 macro_rules! call {
+    (@any $argument:expr) => { _ };
     ($function:ident($($argument:expr),*)) => {{
-        static IS_PRESENT: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+        static ADDRESS: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
         let name = stringify!($function);
-        match *IS_PRESENT.get_or_init(|| $crate::cuda::driver::has(name)) {
-            true => $crate::cuda::driver::outcome(name, cudarc::driver::sys::$function($($argument),*)),
-            false => Err($crate::Error::Cuda(format!("the CUDA driver lacks {name}; install a newer NVIDIA driver"))),
+        let declared: unsafe fn($($crate::cuda::driver::call!(@any $argument)),*) -> _ = cudarc::driver::sys::$function;
+        match *ADDRESS.get_or_init(|| $crate::cuda::driver::find(name)) {
+            Some(address) => {
+                $crate::cuda::driver::outcome(name, $crate::cuda::driver::like(declared, address)($($argument),*))
+            }
+            None => Err($crate::Error::Cuda(format!("the CUDA driver lacks {name}; install a newer NVIDIA driver"))),
         }
     }};
 }
 pub(super) use call;
+
+/// The signature of one of the driver's functions.
+pub(super) trait Declared {
+    /// The same with its result as a plain number.
+    type Raw;
+
+    /// # Safety
+    ///
+    /// `address` must be that of the function.
+    unsafe fn at(address: usize) -> Self::Raw;
+}
+
+/// # Safety
+///
+/// As for [`Declared::at`].
+pub(super) unsafe fn like<F: Declared>(_: F, address: usize) -> F::Raw {
+    // SAFETY: by the caller's word.
+    unsafe { F::at(address) }
+}
+
+macro_rules! declared {
+    ($(($($A:ident),*))*) => {$(
+        impl<$($A),*> Declared for unsafe fn($($A),*) -> CUresult {
+            type Raw = unsafe extern "C" fn($($A),*) -> u32;
+
+            unsafe fn at(address: usize) -> Self::Raw {
+                // SAFETY: by the caller's word, and the enum is a `u32`.
+                unsafe { std::mem::transmute(std::ptr::with_exposed_provenance::<c_void>(address)) }
+            }
+        }
+    )*};
+}
+declared!(()(A)(A, B)(A, B, C)(A, B, C, D)(A, B, C, D, E, F));
 
 const STREAM_NON_BLOCKING: u32 = 1;
 /// An event without a clock, on which a thread sleeps rather than spins.
@@ -37,26 +76,30 @@ fn is_installed() -> bool {
     *IS_INSTALLED.get_or_init(|| unsafe { sys::is_culib_present() })
 }
 
-pub(super) fn has(function: &str) -> bool {
+/// The address of one of the driver's functions.
+pub(super) fn find(function: &str) -> Option<usize> {
     // SAFETY: the library is there, and the symbol is only looked up.
-    is_installed() && unsafe { sys::culib().get::<*const c_void>(function.as_bytes()) }.is_ok()
+    let symbol = is_installed().then(|| unsafe { sys::culib().get::<*const c_void>(function.as_bytes()) })?;
+    symbol.ok().map(|symbol| symbol.expose_provenance())
 }
 
-pub(super) fn outcome(function: &str, result: CUresult) -> Result<()> {
-    if result == CUresult::CUDA_SUCCESS {
+pub(super) fn outcome(function: &str, code: u32) -> Result<()> {
+    let is = |result: CUresult| code == result as u32;
+    if is(CUresult::CUDA_SUCCESS) {
         return Ok(());
     }
     let mut text = null();
     // SAFETY: the driver writes a pointer to a static string, or null.
     let reason = unsafe {
-        let is_known = has("cuGetErrorString") && sys::cuGetErrorString(result, &mut text) == CUresult::CUDA_SUCCESS;
+        type Describe = unsafe fn(u32, *mut *const c_char) -> CUresult;
+        let is_known = find("cuGetErrorString").is_some_and(|address| Describe::at(address)(code, &mut text) == 0);
         if is_known && !text.is_null() { CStr::from_ptr(text).to_string_lossy() } else { "unknown error".into() }
     };
-    let message = format!("{reason} (CUDA error {} in {function})", result as u32);
-    Err(match result {
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::CudaOutOfMemory(message),
-        CUresult::CUDA_ERROR_NO_DEVICE => Error::Cuda(format!("there is no CUDA device: {message}")),
-        CUresult::CUDA_ERROR_NOT_INITIALIZED => Error::Cuda(format!("{message}; {AFTER_FORK}")),
+    let message = format!("{reason} (CUDA error {code} in {function})");
+    Err(match code {
+        _ if is(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => Error::CudaOutOfMemory(message),
+        _ if is(CUresult::CUDA_ERROR_NO_DEVICE) => Error::Cuda(format!("there is no CUDA device: {message}")),
+        _ if is(CUresult::CUDA_ERROR_NOT_INITIALIZED) => Error::Cuda(format!("{message}; {AFTER_FORK}")),
         _ => Error::Cuda(message),
     })
 }

@@ -44,7 +44,8 @@ pub(crate) struct Entry {
 pub(crate) enum Form {
     /// Some elements of a base, or all of one in its own shape.
     View(u32, Option<Geometry>),
-    Decoded(u32, Arc<Coding>),
+    /// Some of the elements that a base decodes to.
+    Decoded(u32, Coding, Geometry),
     /// Parts that follow one another along a dimension.
     Joined(usize, Vec<Form>),
 }
@@ -302,10 +303,10 @@ impl Entry {
 
 impl Form {
     /// Calls `visit` with the number of each base that it is made of, and how that is decoded.
-    pub fn each_base(&self, visit: &mut impl FnMut(u32, Option<&Arc<Coding>>)) {
+    pub fn each_base(&self, visit: &mut impl FnMut(u32, Option<&Coding>)) {
         match self {
             Self::View(base, _) => visit(*base, None),
-            Self::Decoded(base, coding) => visit(*base, Some(coding)),
+            Self::Decoded(base, coding, _) => visit(*base, Some(coding)),
             Self::Joined(_, parts) => parts.iter().for_each(|part| part.each_base(visit)),
         }
     }
@@ -313,7 +314,7 @@ impl Form {
     /// Follows its bases, which have moved up by `distance`.
     pub(super) fn shift(&mut self, distance: u32) {
         match self {
-            Self::View(base, _) | Self::Decoded(base, _) => *base += distance,
+            Self::View(base, _) | Self::Decoded(base, ..) => *base += distance,
             Self::Joined(_, parts) => parts.iter_mut().for_each(|part| part.shift(distance)),
         }
     }

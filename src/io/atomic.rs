@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tempfile::{Builder, TempPath};
 
@@ -34,12 +34,18 @@ pub(crate) struct AtomicFile {
     name: Option<TempPath>,
     overwrite: bool,
     durable: bool,
+    is_synced: bool,
 }
 
 impl AtomicFile {
+    /// A link at `path` stays, and its target is replaced.
     pub fn create(path: &Path, len: u64, overwrite: bool, durable: bool) -> Result<Self> {
+        Self::create_at(path, follow_links(path), len, overwrite, durable)
+    }
+
+    /// Errors name `path`, and `target` is replaced, even if it is a link.
+    pub fn create_at(path: &Path, target: PathBuf, len: u64, overwrite: bool, durable: bool) -> Result<Self> {
         let failed = |error| Error::io(path, error);
-        let target = follow_links(path);
         let old = match fs::metadata(&target) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             found => Some(found.map_err(failed)?),
@@ -64,13 +70,17 @@ impl AtomicFile {
             file.set_permissions(old.permissions()).map_err(failed)?;
         }
         file::reserve(&file, len).map_err(failed)?;
-        Ok(Self { path: path.into(), target, file, direct, name, overwrite, durable })
+        Ok(Self { path: path.into(), target, file, direct, name, overwrite, durable, is_synced: false })
     }
 
     /// Ends the writing, and waits for the disk if the file is to be durable.
     pub fn finish(&mut self) -> Result<()> {
         self.direct = None;
-        if self.durable { self.file.sync_all().map_err(|error| Error::io(&self.path, error)) } else { Ok(()) }
+        if self.durable && !std::mem::replace(&mut self.is_synced, true) {
+            self.file.sync_all().map_err(|error| Error::io(&self.path, error))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn commit(mut self) -> Result<()> {
@@ -208,34 +218,5 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     match File::open(folder).and_then(|folder| folder.sync_all()) {
         Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => Ok(()),
         outcome => outcome,
-    }
-}
-
-/// Keeps our other writers out of `folder` until the result is dropped. It is `None` where folders have no locks.
-pub(crate) fn lock_folder(folder: &Path) -> Result<Option<FolderLock>> {
-    const PATIENCE: Duration = Duration::from_secs(60);
-    let (Ok(handle), start) = (File::open(folder), Instant::now()) else { return Ok(None) };
-    loop {
-        match handle.try_lock() {
-            Ok(()) => return Ok(Some(FolderLock(handle))),
-            Err(fs::TryLockError::Error(_)) => return Ok(None),
-            Err(fs::TryLockError::WouldBlock) if start.elapsed() > PATIENCE => {
-                let hint = Some("another program keeps this folder locked");
-                return Err(Error::Io { path: folder.into(), source: io::ErrorKind::TimedOut.into(), hint });
-            }
-            Err(fs::TryLockError::WouldBlock) => {
-                parallel::check_interrupt()?;
-                std::thread::sleep(Duration::from_millis(5));
-            }
-        }
-    }
-}
-
-pub(crate) struct FolderLock(File);
-
-impl Drop for FolderLock {
-    /// Closing would not do, since a child that was forked meanwhile shares the lock.
-    fn drop(&mut self) {
-        let _ = self.0.unlock();
     }
 }

@@ -7,7 +7,7 @@ use crate::error::{Error, Result, bail};
 use crate::parallel;
 
 /// What some deflated bytes are declared to inflate to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Deflated {
     pub len: u64,
     pub crc: Option<u32>,

@@ -3,6 +3,7 @@
 mod atomic;
 mod file;
 mod folder;
+mod folder_lock;
 mod inflate;
 mod pieces;
 mod read;
@@ -10,9 +11,10 @@ mod source;
 mod write;
 mod zip;
 
-pub(crate) use atomic::{AtomicFile, exists, folder_of, lock_folder, sync_folder};
+pub(crate) use atomic::{AtomicFile, exists, folder_of, sync_folder};
 pub(crate) use file::system_error;
 pub(crate) use folder::{Bucket, Folder, LocalFolder, RemoteFolder};
+pub(crate) use folder_lock::lock_folder;
 pub(crate) use inflate::Deflated;
 pub(crate) use pieces::{Check, Extent, Output};
 pub(crate) use read::{Scratch, read, read_part};

@@ -54,7 +54,9 @@ fn to_exception(py: Python<'_>, error: Error) -> PyResult<PyErr> {
         Error::Io { path, source, hint } => {
             let code = errno(py, &source)?;
             let reason = match code {
-                Some(code) if cfg!(unix) => py.import("os")?.call_method1("strerror", (code,))?.to_string(),
+                Some(code) if cfg!(unix) && source.get_ref().is_none() => {
+                    py.import("os")?.call_method1("strerror", (code,))?.to_string()
+                }
                 _ => source.to_string(),
             };
             let reason = hint.map_or(reason.clone(), |hint| format!("{reason}; {hint}"));

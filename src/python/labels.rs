@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyMapping, PyString, PyTuple};
+use pyo3::types::{IntoPyDict, PyBool, PyDict, PyMapping, PyString, PyTuple};
 
 use super::errors::{type_error, value_error};
 use super::type_name;
@@ -38,7 +38,9 @@ pub(super) fn bool_store(name: &str) -> PyResult<BoolStore> {
 pub(super) fn byte_count(size: &Bound<'_, PyAny>) -> PyResult<u64> {
     let unusable =
         || value_error(format!("expected a number of bytes, or text such as \"5GB\" or \"512MiB\", not {size:?}"));
-    let Ok(text) = size.extract::<&str>() else { return size.extract().map_err(|_| unusable()) };
+    let Ok(text) = size.extract::<&str>() else {
+        return size.extract().ok().filter(|_| !size.is_instance_of::<PyBool>()).ok_or_else(unusable);
+    };
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let (base, power) = match unit.trim().to_uppercase().as_bytes() {
         [] | [b'B'] => (1.0, Some(0)),

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use pyo3::exceptions::PyFileNotFoundError;
+use pyo3::exceptions::{PyFileNotFoundError, PyPermissionError};
 use pyo3::prelude::*;
 use pyo3::types::{PyCFunction, PyDict, PyTuple};
 
@@ -48,6 +48,10 @@ impl Bucket for PyBucket {
             Err(error) if error.is_instance_of::<PyFileNotFoundError>(py) => {
                 Err(Error::io(&url, io::ErrorKind::NotFound))
             }
+            Err(error) if error.is_instance_of::<PyPermissionError>(py) => Err(Error::io(
+                &url,
+                io::Error::new(io::ErrorKind::PermissionDenied, error.value(py).getattr("strerror")?.to_string()),
+            )),
             found => Ok(found?.extract::<Opened>()?),
         })?;
         match found {

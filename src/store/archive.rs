@@ -1,12 +1,13 @@
 //! An opened checkpoint, and what it takes to bring one of its tensors into memory.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Weak};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
+use super::lazy::Lazy;
 use crate::error::{Result, bail};
-use crate::formats::{self, Entry, Index};
+use crate::formats::{self, Coding, Entry, Index};
 use crate::io::{self, Check, Extent, Folder, Output, Source};
 use crate::parallel::Guarded;
 use crate::tensor::quant::Quantized;
@@ -31,7 +32,11 @@ pub(crate) struct Archive {
     pub verified: bool,
     /// The bases whose CRC has held, which spares each further part of them a pass over the whole.
     sound: Guarded<HashSet<u32>>,
+    decodings: Guarded<HashMap<Decoding, Weak<Lazy>>>,
 }
+
+/// A base by its number, and how it is decoded and read.
+type Decoding = (u32, Coding, Policy);
 
 /// Elements of a file to bring into memory in one piece.
 pub(super) struct Unit {
@@ -57,12 +62,21 @@ pub(super) fn stored_dtype(entry: &Entry) -> DType {
 impl Archive {
     pub fn open(root: Arc<Source>, folder: Option<Arc<dyn Folder>>, verify: bool) -> Result<Self> {
         let index = formats::read_index(&root, folder.as_deref(), verify)?;
-        Ok(Self { root, folder, index, verified: verify, sound: Guarded::default() })
+        Ok(Self { root, folder, index, verified: verify, sound: Guarded::default(), decodings: Guarded::default() })
     }
 
     /// The same with its index checked.
     pub fn reopen(&self) -> Result<Self> {
         Self::open(self.root.clone(), self.folder.clone(), true)
+    }
+
+    /// The recipe that all views of a decoded base share, so that a load decodes it once.
+    pub(super) fn decoding(&self, key: Decoding, make: impl FnOnce() -> Arc<Lazy>) -> Arc<Lazy> {
+        self.decodings.with(|known| known.get(&key).and_then(Weak::upgrade)).unwrap_or_else(|| {
+            let recipe = make();
+            self.decodings.with(|known| known.insert(key, Arc::downgrade(&recipe)));
+            recipe
+        })
     }
 
     pub fn name(&self) -> std::path::Display<'_> {

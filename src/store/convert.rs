@@ -4,6 +4,7 @@ use foldhash::{HashMap, HashSet};
 use regex::Regex;
 
 use super::adapters::{Adapter, BurnToPyTorchAdapter, PyTorchToBurnAdapter};
+use super::container::same_kind;
 use super::filter::compile;
 use super::lazy::{Lazy, Origin, Step};
 use super::module::cuts;
@@ -15,6 +16,18 @@ use crate::{DType, Dialect, Layout, LayoutMap};
 /// The last parts of the names that differ between the layouts, or whose tensors do.
 const AFFECTED: [&str; 8] =
     ["weight", "gamma", "beta", "alpha", "in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight"];
+
+const KINDS: [&str; 9] = [
+    "Linear",
+    "Embedding",
+    "BatchNorm",
+    "LayerNorm",
+    "GroupNorm",
+    "InstanceNorm",
+    "RMSNorm",
+    "PReLU",
+    "MultiheadAttention",
+];
 
 /// What to change, beyond what the two stores' own options do.
 #[derive(Default)]
@@ -60,6 +73,13 @@ impl Store {
         if recipe.layout.is_none() && !recipe.kinds.is_empty() {
             bail!(Value, "the kinds of layers matter only to a change of layout; say which layout is wanted");
         }
+        if let Some((_, kind)) = recipe.kinds.iter().find(|(_, kind)| !KINDS.iter().any(|known| same_kind(known, kind)))
+        {
+            bail!(
+                Value,
+                "the kind {kind:?} is none of {KINDS:?}; \"Embedding\" serves for any that is the same in both layouts"
+            );
+        }
         if let Some(wanted) = wanted {
             name_kinds(&mut contents.snapshots, &recipe.kinds)?;
             let adapter: &dyn Adapter =
@@ -68,6 +88,11 @@ impl Store {
             contents = Contents { snapshots, labels, tree: None };
         }
 
+        let module = |snapshot: &TensorSnapshot| cuts(snapshot.full_path()).next().unwrap_or_default().0.to_owned();
+        let is_scaled = |snapshot: &&TensorSnapshot| {
+            snapshot.dtype().is_some_and(|dtype| dtype.is_for_storage() && !dtype.is_complex())
+        };
+        let scaled: HashSet<_> = contents.snapshots.iter().filter(is_scaled).map(module).collect();
         let (mut changes, mut used, mut quantized) = (Vec::new(), HashSet::default(), 0);
         for snapshot in &mut contents.snapshots {
             let mut change = Change { sources: Vec::new(), name: Some(snapshot.full_path().into()), steps: Vec::new() };
@@ -87,8 +112,12 @@ impl Store {
             } else if let Some((old, new)) =
                 old.zip(recipe.dtype).filter(|(old, new)| old != new && (old.is_float() || *old == DType::Quantized))
             {
-                *snapshot = snapshot.to_dtype(new)?;
-                change.steps.push(format!("cast from {old} to {new}"));
+                if scaled.contains(&module(snapshot)) && new.size() < old.size() {
+                    change.steps.push(format!("kept as {old}, since it may be the scale of an 8-bit or smaller float"));
+                } else {
+                    *snapshot = snapshot.to_dtype(new)?;
+                    change.steps.push(format!("cast from {old} to {new}"));
+                }
             }
             changes.extend((!change.steps.is_empty()).then_some(change));
         }
@@ -159,7 +188,7 @@ impl Change {
 /// Puts each snapshot inside the modules that `kinds` name, and refuses to guess at any that matters.
 fn name_kinds(snapshots: &mut [TensorSnapshot], kinds: &[(String, String)]) -> Result<()> {
     let patterns = kinds.iter().map(|(pattern, _)| compile(pattern)).collect::<Result<Vec<_>>>()?;
-    let attention = |number: usize| kinds[number].1.eq_ignore_ascii_case("MultiheadAttention");
+    let attention = |number: usize| same_kind(&kinds[number].1, "MultiheadAttention");
     let parent = |path: &str| cuts(path).next().unwrap_or_default().0.to_owned();
     // A pattern that is found in the name of a tensor gives its kind to the module, and so to the bias as well.
     let (mut modules, mut is_used) = (HashMap::<String, usize>::default(), vec![false; kinds.len()]);

@@ -9,7 +9,7 @@ use super::{Store, TensorSnapshot};
 use crate::Result;
 use crate::parallel::progress::{self, Counter, Flow};
 use crate::parallel::{self, lock};
-use crate::tensor::{Allocation, Array, DType, Encoding, cast};
+use crate::tensor::{Allocation, Array, DType, Encoding, Scalar, cast};
 
 pub(crate) const BINS: usize = 16;
 /// The elements that one thread looks at in one go.
@@ -127,6 +127,7 @@ fn made(snapshot: &TensorSnapshot) -> Result<Array> {
 
 /// Some elements, as they are and as numbers.
 struct Run<'a> {
+    dtype: DType,
     bytes: &'a [u8],
     numbers: &'a [f64],
 }
@@ -139,11 +140,33 @@ impl<'a> Run<'a> {
             DType::C64 => DType::F32,
             DType::C128 => DType::F64,
             dtype if dtype.is_scalar() => dtype,
-            _ => return Ok(Self { bytes, numbers: &[] }),
+            _ => return Ok(Self { dtype: array.dtype(), bytes, numbers: &[] }),
         };
         let numbers = wide.scratch(bytes.len() / real.size() * size_of::<f64>())?;
         cast(bytes, real, numbers, DType::F64);
-        Ok(Self { bytes, numbers: bytemuck::cast_slice(numbers) })
+        Ok(Self { dtype: array.dtype(), bytes, numbers: bytemuck::cast_slice(numbers) })
+    }
+
+    fn largest_distance(&self, other: &Self) -> f64 {
+        // An f64 does not tell large integers apart.
+        if self.dtype.integer_range().and(other.dtype.integer_range()).is_some() {
+            let integer = |run: &Self, at: usize| {
+                Scalar::read(run.dtype, &run.bytes[at * run.dtype.size()..][..run.dtype.size()]).truncated()
+            };
+            let distances =
+                (0..self.numbers.len()).filter_map(|at| Some(integer(self, at)?.abs_diff(integer(other, at)?)));
+            return distances.max().unwrap_or(0) as f64;
+        }
+        let distance = |(&a, &b): (&f64, &f64)| match (a - b).abs() {
+            _ if a == b || a.is_nan() && b.is_nan() => 0.0,
+            unordered if unordered.is_nan() => f64::INFINITY,
+            distance => distance,
+        };
+        let mut distances = self.numbers.iter().zip(other.numbers).map(distance);
+        match self.dtype.is_complex() {
+            true => std::iter::from_fn(|| Some(distances.next()?.hypot(distances.next()?))).fold(0.0, f64::max),
+            false => distances.fold(0.0, f64::max),
+        }
     }
 }
 
@@ -184,12 +207,7 @@ fn compare([first, second]: &[TensorSnapshot; 2]) -> Result<Comparison> {
     let found =
         Mutex::new(Comparison { is_identical: first.dtype() == second.dtype(), error: subtracts.then_some(0.0) });
     each_run([first, second], |[own, other]| {
-        let distance = |(&a, &b): (&f64, &f64)| match (a - b).abs() {
-            _ if a == b || a.is_nan() && b.is_nan() => 0.0,
-            unordered if unordered.is_nan() => f64::INFINITY,
-            distance => distance,
-        };
-        let error = own.numbers.iter().zip(other.numbers).map(distance).fold(0.0, f64::max);
+        let error = own.largest_distance(&other);
         let (is_identical, mut found) = (own.bytes == other.bytes, lock(&found));
         *found = Comparison {
             is_identical: found.is_identical && is_identical,

@@ -50,6 +50,8 @@ pub(super) enum Step {
     Transpose(usize, usize),
     /// For each dimension, the first position to keep and the distance to the next.
     Cut(Arc<[(usize, isize)]>),
+    /// Some elements of a plain run.
+    View(Arc<Geometry>),
     Decode(Arc<Coding>),
     /// To the format that the recipe has.
     #[cfg_attr(not(feature = "python"), allow(dead_code))]
@@ -97,12 +99,18 @@ impl Lazy {
                 let origin = Origin::Stored(Stored { archive: archive.clone(), entry, window, policy });
                 Self::new(encoding.clone(), view.shape.clone(), origin)
             }
-            Form::Decoded(number, ref coding) => Self::derived(
-                Step::Decode(coding.clone()),
-                vec![base(number)],
-                encoding.clone(),
-                coding.view.shape.clone(),
-            ),
+            Form::Decoded(number, coding, ref view) => {
+                let decode = || {
+                    Self::derived(
+                        Step::Decode(coding.into()),
+                        vec![base(number)],
+                        encoding.clone(),
+                        [coding.count][..].into(),
+                    )
+                };
+                let run = archive.decoding((number, coding, policy), decode);
+                Self::derived(Step::View(view.clone().into()), vec![run], encoding.clone(), view.shape.clone())
+            }
             Form::Joined(dim, ref forms) => {
                 let parts: Vec<_> = forms.iter().map(|form| Self::of_form(archive, form, encoding, policy)).collect();
                 let mut shape = parts[0].shape.clone();
@@ -266,7 +274,7 @@ impl Lazy {
             Origin::Stored(Stored { archive, entry, .. }) => {
                 archive.index.entry(*entry).encoding.stored_len(&self.shape).unwrap_or(0) as u64
             }
-            Origin::Derived(Step::Cut(_), _) => self.data_len() as u64,
+            Origin::Derived(Step::Cut(_) | Step::View(_), _) => self.data_len() as u64,
             Origin::Derived(_, inputs) => inputs.iter().map(|input| input.stored_len()).fold(0, u64::saturating_add),
             Origin::Held(..) | Origin::Unmade(_) => 0,
         }
@@ -294,6 +302,7 @@ impl Step {
                 let array = tensor.array_anywhere("slicing")?;
                 array.view(array.geometry().cut(cuts, shape)).map(Tensor::from)
             }
+            Self::View(ref view) => tensor.array_anywhere("a view")?.view(Geometry::clone(view)).map(Tensor::from),
             _ => tensor.reshape(&shape.iter().map(|&extent| extent as isize).collect::<Vec<_>>()),
         };
         result?.value()

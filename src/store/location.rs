@@ -82,10 +82,16 @@ fn open_steadily(find: impl Fn() -> Result<Found>, verify: bool) -> Result<Archi
 
 /// A checkpoint may turn from one file into shards or back, so the file is tried once more after its index.
 fn file_or_index(open: impl Fn(&str) -> Result<Source>) -> Result<Source> {
-    let or_else = |outcome: Result<Source>, suffix| {
-        outcome.or_else(|error| if error.is_not_found() { open(suffix) } else { Err(error) })
-    };
-    or_else(or_else(open(""), INDEX_SUFFIX), "")
+    match open("") {
+        Err(error) if error.is_not_found() => {
+            open(INDEX_SUFFIX).or_else(|error| if error.is_not_found() { open("") } else { Err(error) })
+        }
+        // A server may refuse what it lacks, so as not to tell what it has.
+        Err(error) if matches!(&error, Error::Io { source, .. } if source.kind() == ErrorKind::PermissionDenied && source.raw_os_error().is_none()) => {
+            open(INDEX_SUFFIX).or(Err(error))
+        }
+        outcome => outcome,
+    }
 }
 
 fn no_checkpoint(folder: &Path) -> Error {
@@ -102,10 +108,15 @@ fn find_in(folder: Arc<dyn Folder>, path: &Path) -> Result<Found> {
     Ok((file_or_index(|suffix| folder.open(&[whole, suffix].concat()))?, folder))
 }
 
+/// Whether `path` is a folder that opens as a checkpoint.
+pub(super) fn holds_checkpoint(path: &Path) -> bool {
+    path.is_dir() && LocalFolder(path.into()).list().is_ok_and(|files| matches!(choose(&files), Ok(Some(_))))
+}
+
 fn find_file(path: &Path, auto_extension: bool) -> Result<Found> {
     let exists = |extended: &PathBuf| auto_extension && (extended.exists() || index_of(extended).exists());
     let path = match with_default_extension(path, "bpk").filter(exists) {
-        Some(extended) if path.is_file() => bail!(
+        Some(extended) if path.is_file() || holds_checkpoint(path) => bail!(
             Value,
             "both {} and {} exist; name the second in full, or pass auto_extension=False for the first",
             path.display(),

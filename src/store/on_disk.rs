@@ -38,14 +38,17 @@ impl OnDisk<'_> {
 
     pub fn save_file(&self, writer: Writer<'_>) -> Result<()> {
         let (Self(path, options), index) = (*self, index_of(self.0));
-        let file = AtomicFile::create(path, writer.plan.file_len(), options.overwrite, options.durable)?;
+        let mut file = AtomicFile::create(path, writer.plan.file_len(), options.overwrite, options.durable)?;
         self.check_free()?;
         let len = writer.data_len();
         progress::track(options.progress.as_ref(), Flow::Written, || len, || writer.write(&file))?;
+        file.finish()?;
+        let shared = lock_folder(folder_of(path), true)?;
         if !index.exists() {
             return file.commit();
         }
-        let lock = lock_folder(folder_of(path))?;
+        drop(shared);
+        let lock = lock_folder(folder_of(path), false)?;
         self.check_free()?;
         let old = self.listed_shards();
         file.commit()?;
@@ -70,7 +73,7 @@ impl OnDisk<'_> {
         let write_all = || shards.into_iter().enumerate().map(write).collect::<Result<(Vec<_>, Vec<_>)>>();
         let (files, mut shards) = progress::track(options.progress.as_ref(), Flow::Written, || total, write_all)?;
 
-        let lock = lock_folder(folder_of(path))?;
+        let lock = lock_folder(folder_of(path), false)?;
         let mut plain = (0..count).map(|position| shard_path("", position)).chain([index_of(path)]);
         let generation = if plain.all(|path| path.symlink_metadata().is_err()) { "" } else { &generation };
         let mut named = Vec::new();
@@ -97,7 +100,14 @@ impl OnDisk<'_> {
         if options.durable {
             sync_folder(folder_of(path)).map_err(|error| Error::io(path, error))?;
         }
-        let index = AtomicFile::create(&index_of(path), text.len() as u64, options.overwrite, options.durable)?;
+        // Through a link, it would land in a folder that lacks the shards.
+        let index = AtomicFile::create_at(
+            &index_of(path),
+            index_of(path),
+            text.len() as u64,
+            options.overwrite,
+            options.durable,
+        )?;
         index.write_at(&text, 0).map(|()| index)
     }
 

@@ -33,10 +33,15 @@ impl OnServer<'_> {
         Ok(())
     }
 
-    /// The shards of the present index, if there is one. One that may not be read or removed only costs space.
-    fn listed_shards(&self) -> Option<Vec<String>> {
-        let index = self.2.overwrite.then(|| self.find(&self.index_key()).ok())???;
-        Some(shard_names(&index).unwrap_or_default())
+    /// The object that a save may replace. One that may not be read or removed only costs space.
+    fn replaced(&self, key: &str) -> Option<Source> {
+        self.2.overwrite.then(|| self.find(key).ok())??
+    }
+
+    /// Removes an `old` object, unless another writer has put its own there since, and says whether it did.
+    fn remove_unchanged(&self, key: &str, old: &Source) -> Result<bool> {
+        let is_unchanged = self.find(key)?.is_some_and(|now| now.is_same_version(old));
+        if is_unchanged { self.0.remove(key).map(|()| true) } else { Ok(false) }
     }
 
     fn remove_shards(&self, files: &[String]) {
@@ -49,13 +54,24 @@ impl OnServer<'_> {
     pub fn save_file(&self, writer: Writer<'_>) -> Result<()> {
         let (Self(bucket, key, options), len) = (*self, writer.plan.file_len());
         self.check_free()?;
-        let (spool, old) = (Spool::new(len)?, self.listed_shards());
-        let send = || writer.write(&spool).and_then(|_| bucket.put(key, spool.path(), options.overwrite));
-        progress::track(options.progress.as_ref(), Flow::Sent, || len, send)?;
-        if let Some(old) = old.filter(|_| bucket.remove(&self.index_key()).is_ok()) {
-            self.remove_shards(&old);
-        }
-        Ok(())
+        let spool = Spool::new(len)?;
+        progress::track(
+            options.progress.as_ref(),
+            Flow::Sent,
+            || len,
+            || {
+                writer.write(&spool)?;
+                let old =
+                    self.replaced(&self.index_key()).map(|index| (shard_names(&index).unwrap_or_default(), index));
+                bucket.put(key, spool.path(), options.overwrite)?;
+                if let Some((shards, _)) =
+                    old.filter(|(_, index)| self.remove_unchanged(&self.index_key(), index).unwrap_or(false))
+                {
+                    self.remove_shards(&shards);
+                }
+                Ok(())
+            },
+        )
     }
 
     /// With no lock to hold, the shards always get fresh names.
@@ -84,12 +100,11 @@ impl OnServer<'_> {
         let index = index.inspect_err(|_| self.remove_shards(&names))?;
 
         // An index whose upload seems to fail may have arrived all the same, so from here on the new shards stay.
-        let old = self.listed_shards();
+        let old_shards = self.replaced(&self.index_key()).and_then(|index| shard_names(&index).ok());
+        let old_file = if options.overwrite { self.find(key)? } else { None };
         bucket.put(&self.index_key(), index.path(), options.overwrite)?;
-        if options.overwrite && self.find(key)?.is_some() {
-            bucket.remove(key)?;
-        }
-        self.remove_shards(&old.unwrap_or_default());
+        old_file.map(|old| self.remove_unchanged(key, &old)).transpose()?;
+        self.remove_shards(&old_shards.unwrap_or_default());
         Ok(())
     }
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::Store;
-use super::location::Location;
+use super::location::{Location, index_of};
 use super::on_disk::OnDisk;
 use crate::error::{Error, Result, bail};
 use crate::formats;
-use crate::formats::shards::Shard;
 use crate::formats::shards::names::new_generation;
-use crate::io::{Source, folder_of, lock_folder};
+use crate::formats::shards::{Shard, write_index};
+use crate::io::{LocalFolder, Source, folder_of, lock_folder};
+use crate::tensor::Storage;
 
 impl Store {
     fn on_disk(&self) -> Result<OnDisk<'_>> {
@@ -51,11 +52,14 @@ impl Store {
 
 impl OnDisk<'_> {
     fn adopt_shards(&self, shards: &[Shard]) -> Result<()> {
-        let lock = lock_folder(folder_of(self.0))?;
+        let lock = lock_folder(folder_of(self.0), false)?;
         self.check_free()?;
         for path in shards.iter().map(|shard| self.0.with_file_name(&shard.name)) {
             path.metadata().map_err(|error| unshared(Error::io(&path, error)))?;
         }
+        // What could not be opened must not replace what can.
+        let index = Source::in_memory(index_of(self.0), Storage::from_owner(write_index(shards)?));
+        formats::read_index(&Arc::new(index), Some(&LocalFolder(folder_of(self.0).into())), true)?;
         self.switch(self.prepare_index(shards)?, shards, lock.is_some())
     }
 }

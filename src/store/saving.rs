@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::location::{Location, index_of, split_key, with_default_extension};
+use super::location::{Location, holds_checkpoint, index_of, split_key, with_default_extension};
 use super::module::Tree;
 use super::on_disk::OnDisk;
 use super::on_server::OnServer;
@@ -49,6 +49,13 @@ impl Store {
         let extension = options.format.unwrap_or_default().extension();
         let extended = |path: &Path| with_default_extension(path, extension).filter(|_| options.auto_extension);
         let (location, path) = match &self.location {
+            Location::File(path) if extended(path).is_some() && holds_checkpoint(path) => {
+                bail!(
+                    Value,
+                    "{}: this folder holds a checkpoint; name a file inside it, or one beside it in full",
+                    path.display()
+                )
+            }
             Location::File(path) => {
                 let path = extended(path).unwrap_or_else(|| path.clone());
                 (Location::File(path.clone()), Some(path))

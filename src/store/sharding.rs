@@ -5,7 +5,7 @@ use super::save::layout_of;
 use super::writer::{Writer, file_leaders};
 use crate::BoolStore;
 use crate::error::{Result, bail};
-use crate::formats::shards::Shard;
+use crate::formats::shards::{PARTS_KEY, Shard};
 use crate::formats::{Format, Labels};
 use crate::limits::MAX_SHARDS;
 
@@ -21,6 +21,9 @@ pub(super) struct Share {
 pub(super) fn deal(snapshots: &[TensorSnapshot], labels: &Labels, format: Format, max_len: u64) -> Result<Vec<Share>> {
     if max_len == 0 {
         bail!(Value, "max_shard_size must be at least one byte");
+    }
+    if labels.metadata.contains_key(PARTS_KEY) {
+        bail!(Value, "the metadata key {PARTS_KEY:?} belongs to one rank's shard, so it cannot go into others");
     }
     let mut names = foldhash::HashSet::default();
     if let Some(twice) = snapshots.iter().map(TensorSnapshot::full_path).find(|name| !names.insert(*name)) {

@@ -108,6 +108,38 @@ impl Lazy {
         }
     }
 
+    fn covering(self: &Arc<Self>, elements: Range<usize>) -> Result<(Arc<Self>, Range<usize>)> {
+        let (dim, len) = (self.shape.iter().position(|&extent| extent > 1), elements.len());
+        let Some(dim) = dim.filter(|_| len < self.shape.iter().product()) else { return Ok((self.clone(), elements)) };
+        if let Origin::Stored(stored) = &self.origin
+            && self.window(stored).is_contiguous()
+        {
+            let offset = self.window(stored).offset + elements.start as isize;
+            return Ok((self.through(stored, Geometry { offset, ..Geometry::contiguous(&[len]) }, false), 0..len));
+        }
+        let row = self.shape[dim + 1..].iter().product::<usize>();
+        let rows = |elements: Range<usize>| {
+            let (first, mut shape, mut cuts) =
+                (elements.start / row, self.shape.clone(), vec![(0, 1); self.shape.len()]);
+            (cuts[dim].0, shape[dim]) = (first, elements.end.div_ceil(row) - first);
+            self.cut(&cuts, &shape, false).map(|part| (part, elements.start - first * row..elements.end - first * row))
+        };
+        if row <= len {
+            return rows(elements);
+        }
+        // They lie in one long row, or at the end of one and the start of the next.
+        let within_a_row = |elements| rows(elements).and_then(|(part, elements)| part.covering(elements));
+        let middle = (elements.start / row + 1) * row;
+        if elements.end <= middle {
+            return within_a_row(elements);
+        }
+        let flat = |elements| {
+            let (part, at) = within_a_row(elements)?;
+            part.reshape(&[-1])?.rearranged(Step::Cut([(at.start, 1)].into()), [at.len()][..].into())
+        };
+        Ok((Self::concat(&[&flat(elements.start..middle)?, &flat(middle..elements.end)?], 0)?, 0..len))
+    }
+
     /// How many elements to make at a time, or all. Any fewer are a multiple of [`CHUNK`].
     pub(super) fn block_size(&self) -> usize {
         const { assert!((BLOCK / 16).is_multiple_of(CHUNK)) };
@@ -117,25 +149,10 @@ impl Lazy {
 }
 
 impl TensorSnapshot {
-    /// A part that holds `elements` in row-major order, and where those are in it.
+    /// A part that holds `elements` in row-major order and not many more, and where those are in it.
     pub(super) fn covering(&self, elements: Range<usize>) -> Result<(Self, Range<usize>)> {
-        let lazy = self.lazy_handle();
-        let dim = lazy.shape.iter().position(|&extent| extent > 1);
-        let Some(dim) = dim.filter(|_| elements.len() < lazy.shape.iter().product()) else {
-            return Ok((self.clone(), elements));
-        };
-        if let Origin::Stored(stored) = &lazy.origin
-            && lazy.window(stored).is_contiguous()
-        {
-            let run = Geometry {
-                offset: lazy.window(stored).offset + elements.start as isize,
-                ..Geometry::contiguous(&[elements.len()])
-            };
-            return Ok((self.with_lazy(Ok(lazy.through(stored, run, false)))?, 0..elements.len()));
-        }
-        let (row, mut shape) = (lazy.shape[dim + 1..].iter().product::<usize>(), lazy.shape.clone());
-        let (first, mut cuts) = (elements.start / row, vec![(0, 1); shape.len()]);
-        (cuts[dim].0, shape[dim]) = (first, elements.end.div_ceil(row) - first);
-        Ok((self.with_lazy(lazy.cut(&cuts, &shape, false))?, elements.start - first * row..elements.end - first * row))
+        let (part, elements) =
+            self.lazy_handle().covering(elements).map_err(|error| error.about_tensor(self.full_path()))?;
+        Ok((self.with_lazy(Ok(part))?, elements))
     }
 }

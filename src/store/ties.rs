@@ -1,17 +1,21 @@
 //! Telling which recipes are the same tensor.
 
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use super::lazy::{Lazy, Origin, Step, Stored};
 use crate::Tensor;
+
+fn digest(value: impl Hash) -> usize {
+    foldhash::fast::FixedState::default().hash_one(value) as usize
+}
 
 impl Lazy {
     /// A number that tied recipes share, and that others seldom do.
     pub fn anchor(&self) -> usize {
         match &self.origin {
             Origin::Stored(Stored { archive, entry, window, .. }) => {
-                let offset = window.as_ref().map_or(0, |window| window.offset as usize);
-                Arc::as_ptr(archive).addr() ^ archive.index.leader(*entry) as usize ^ offset.rotate_left(32)
+                Arc::as_ptr(archive).addr() ^ archive.index.leader(*entry) as usize ^ digest(window)
             }
             Origin::Held(value, witness) => witness.as_ref().map_or(value.as_ptr().addr(), Tensor::identity),
             Origin::Unmade(initial) => Arc::as_ptr(initial).addr(),
@@ -19,9 +23,7 @@ impl Lazy {
             Origin::Derived(Step::Cut(cuts), inputs) => {
                 cuts.iter().fold(inputs[0].anchor(), |sum, cut| sum.wrapping_add(cut.0))
             }
-            Origin::Derived(Step::Decode(coding), inputs) => {
-                inputs[0].anchor() ^ (coding.view.offset as usize).rotate_left(32)
-            }
+            Origin::Derived(Step::View(view), inputs) => inputs[0].anchor() ^ digest(view),
             Origin::Derived(_, inputs) => inputs[0].anchor(),
         }
     }
@@ -53,7 +55,7 @@ pub(super) fn leaders<'a>(recipes: impl ExactSizeIterator<Item = &'a Lazy>) -> V
     let mut seen = foldhash::HashMap::<usize, smallvec::SmallVec<[(usize, &Lazy); 1]>>::default();
     seen.reserve(recipes.len());
     let leader = |(position, recipe): (usize, &'a Lazy)| {
-        let candidates = seen.entry(recipe.anchor()).or_default();
+        let candidates = seen.entry(recipe.anchor() ^ digest(&recipe.shape)).or_default();
         candidates.iter().find(|(_, other)| other.is_tied_to(recipe)).map(|&(leader, _)| leader).unwrap_or_else(|| {
             candidates.push((position, recipe));
             position
@@ -68,6 +70,7 @@ impl PartialEq for Step {
             (Self::Cast, Self::Cast) | (Self::Reshape, Self::Reshape) | (Self::Quantize, Self::Quantize) => true,
             (Self::Transpose(a, b), Self::Transpose(c, d)) => (a, b) == (c, d),
             (Self::Cut(own), Self::Cut(other)) => own == other,
+            (Self::View(own), Self::View(other)) => own == other,
             (Self::Decode(own), Self::Decode(other)) => own == other,
             (Self::Concat(own), Self::Concat(other)) => own == other,
             (Self::Make(own), Self::Make(other)) => Arc::ptr_eq(own, other),

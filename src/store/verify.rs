@@ -28,7 +28,7 @@ impl Archive {
         let (mut plain, mut deflated) = (BTreeSet::new(), BTreeMap::new());
         for &position in index.order() {
             let (entry, mut is_checked) = (index.entry(position), true);
-            let mut note = |position: u32, coding: Option<&Arc<Coding>>| {
+            let mut note = |position: u32, coding: Option<&Coding>| {
                 let (run, packed) = (index.entry(position), coding.and_then(|coding| coding.deflated));
                 let has_sums = run.crc.is_some() || index.chunks(run).is_some();
                 plain.extend(has_sums.then_some(position));

@@ -196,3 +196,10 @@ def test_a_failed_copy_between_gpus_does_not_outlast_its_source():
     with pytest.raises(fw.CudaError):
         target.copy_(source)
     assert driver.counts()["queued"] == 0
+
+
+@stand_in_only
+def test_a_code_from_a_newer_driver_is_reported_by_its_number():
+    driver.fail("cuMemAlloc_v2", code=4321)
+    with pytest.raises(fw.CudaError, match="CUDA error 4321 in cuMemAlloc_v2"):
+        fw.ones(3, device="cuda")

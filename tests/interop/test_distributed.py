@@ -101,11 +101,13 @@ def test_an_optimizer_and_plain_values_come_back_without_a_pickle(tmp_path):
     )
 
     for state, writer, words in [
-        (saved, StorageWriter(tmp_path), "overwrite=True"),
+        (saved, StorageWriter(tmp_path, overwrite=True, metadata={"fatwood.parts": "x"}), "fatwood.parts"),
         ({"clock": range(3)}, StorageWriter(tmp_path, overwrite=True), "'clock'.*builtins.range"),
     ]:
         with pytest.raises(dcp.CheckpointException, match=words):
             dcp.save(state, storage_writer=writer)
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        StorageWriter(tmp_path)
     assert fw.open(tmp_path).metadata == metadata
 
 
@@ -134,3 +136,17 @@ def test_a_golden_checkpoint_loads(folder):
     dcp.load(state, storage_reader=StorageReader(folder))
     assert (state["model"]["columns"].tolist(), state["step"]) == (golden.GRID.tolist(), 7)
     assert state["betas"] == (0.5, b"ab", torch.float16)
+
+
+def test_one_reader_gives_the_checkpoint_as_it_is_at_each_load(tmp_path):
+    writer, state = StorageWriter(tmp_path, overwrite=True), {"a": torch.zeros(1)}
+    dcp.save(state, storage_writer=writer)
+    reader = StorageReader(tmp_path)
+    fw.convert(tmp_path, tmp_path / "model.safetensors")
+    for number in (1, 2):
+        dcp.save({"a": torch.tensor([number])}, storage_writer=writer)
+        dcp.load(state, storage_reader=reader)
+        assert state["a"].item() == number
+    next(tmp_path.glob("*.bpk")).unlink()
+    with pytest.raises(dcp.CheckpointException, match="index names this shard"):
+        dcp.load(state, storage_reader=reader)

@@ -171,3 +171,16 @@ def test_what_is_no_dense_tensor_is_named(path):
             fw.torch.save_model(model, path)
     with pytest.raises(TypeError, match="save_model"):
         fw.save(nn.Sequential(nn.Linear(2, 2)), path)
+
+
+def test_what_would_mislead_burn_is_refused(path):
+    with pytest.raises(ValueError, match="parametrization"):
+        fw.torch.save_model(nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)), path, layout="burn")
+    with pytest.raises(ValueError, match="'Linaer' is none of"):
+        fw.torch.save_model(nn.Linear(2, 2), path, layout="burn", kinds={nn.Linear: "Linaer"})
+
+
+def test_a_file_from_before_batch_norms_counted_loads(path):
+    state = {name: tensor + 1 for name, tensor in nn.BatchNorm1d(2).state_dict().items() if "tracked" not in name}
+    fw.torch.load_model(norm := nn.BatchNorm1d(2), models.to_bytes(state))
+    assert (norm.running_var.tolist(), norm.num_batches_tracked.item()) == ([2, 2], 0)

@@ -16,6 +16,7 @@ WAYS = {
     "zip": {},
     "legacy": {"_use_new_zipfile_serialization": False},
     "protocol 1": {"pickle_protocol": 1},
+    "legacy, protocol 1": {"_use_new_zipfile_serialization": False, "pickle_protocol": 1},
     "protocol 5": {"pickle_protocol": 5},
     "legacy, protocol 4": {"_use_new_zipfile_serialization": False, "pickle_protocol": 4},
 }
@@ -152,3 +153,17 @@ def test_an_archive_that_was_zipped_again(tmp_path):
         for name in old.namelist():
             new.writestr(name, old.read(name))
     assert_identical(fw.load(tmp_path / "a.pt"), state)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_compiled_and_traced_modules_and_a_tensors_attributes(tmp_path):
+    model, scaled = nn.Sequential(nn.Linear(2, 2)), torch.ones(2, dtype=torch.int8).as_subclass(Marked)
+    scaled.scale = torch.tensor(0.5)
+    for wrapped in (torch.compile(model, backend="eager"), torch.fx.symbolic_trace(model)):
+        torch.save(wrapped, tmp_path / "a.pt")
+        assert_identical(fw.load(tmp_path / "a.pt"), wrapped.state_dict())
+    torch.save({"w": scaled}, tmp_path / "a.pt")
+    assert_identical(fw.load(tmp_path / "a.pt"), {"w": scaled, "w.scale": scaled.scale})
+    torch.save(torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.LSTM(2, 2))), tmp_path / "a.pt")
+    with pytest.raises(fw.FormatError, match="quantized"):
+        fw.load(tmp_path / "a.pt")

@@ -107,3 +107,31 @@ def test_a_forked_child_does_not_wait_for_its_parents_saves(tmp_path):
         gate.set()
     """
     assert run_python(code, tmp_path) == "0 ['child.bpk']"
+
+
+def test_a_plain_save_waits_for_an_earlier_one_to_its_path_and_no_other(path, gate):
+    future = fw.save_async({"x": fw.ones(1)}, path.with_suffix(""), progress=gate)
+    fw.save({}, path.with_name("other.bpk"))
+    threading.Timer(0.1, gate.open).start()
+    fw.save({"x": fw.zeros(1)}, path, overwrite=True)
+    assert (future.result(), fw.load(path)["x"].item()) == (None, 0)
+
+
+def test_a_callback_may_save_again_and_wait(path, gate):
+    done = threading.Event()
+    first = fw.save_async({}, path, progress=gate)
+    first.add_done_callback(lambda _: fw.save_async({}, path, overwrite=True).result(60) or done.set())
+    gate.open()
+    assert done.wait(60)
+
+
+@linux_only
+def test_a_child_of_multiprocessing_logs_a_failure_too(path):
+    code = """
+        import multiprocessing, sys, fatwood as fw
+        sys.stderr = sys.stdout
+        child = multiprocessing.get_context("fork").Process(target=fw.save_async, args=({}, sys.argv[1]))
+        child.start()
+        child.join()
+    """
+    assert run_python(code, path / "nowhere.bpk").count("in the background failed") == 1

@@ -175,11 +175,15 @@ def test_diff_compares_names_shapes_and_values_across_formats(run):
         "near": 0.5,
         "wide": 0,
         "nan": "inf",
-        "id": 0,
+        "id": 1,
         "shape": None,
     }
     assert "shape [2] against [3]" in run("diff", "a.npz", "b.bpk", code=1)
     run("diff", "a.npz", "b.bpk", "--filter", "same")
+    assert "chooses no tensor" in run("diff", "a.npz", "b.bpk", "--filter", "nothing", code=2)
+    for name, number in [("c.npy", 3 + 4j), ("d.npy", 0j)]:
+        np.save(name, number)
+    assert run("diff", "c.npy", "d.npy", "--json", code=1)["largest_error"] == 5
     run("diff", "a.npz", "b.bpk", "--filter", "near|wide", "--tolerance", "0.4", code=1)
     assert "largest error is 0.5, in near" in run(
         "diff", "a.npz", "b.bpk", "--filter", "near|wide", "--tolerance", "0.5"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fatwood as fw
-from support import assert_same, assert_same_state, models, normal, pt
+from support import assert_same, assert_same_state, bytes_read, linux_only, models, normal, pt
 
 KINDS = {
     "^attention$": "MultiheadAttention",
@@ -90,6 +90,7 @@ def test_it_selects_renames_casts_and_quantizes_and_says_so(path):
         ({"layout": "burn"}, r'no pattern.*"fc.weight", "norm.weight"'),
         ({"layout": "burn", "kinds": {"fc": "Linear"}}, r'\["norm.weight"\]'),
         ({"layout": "burn", "kinds": {"fc": "Linear", "nrom": "BatchNorm"}}, '"nrom".*matches no tensor'),
+        ({"layout": "burn", "kinds": {"fc": "Linaer", "norm": "BatchNorm"}}, '"Linaer" is none of'),
         ({"kinds": {"fc": "Linear"}}, "which layout"),
         ({"filter": "nothing"}, "chooses none"),
         ({"quantize": 8, "quantize_filter": "bias"}, "no tensor is chosen"),
@@ -102,3 +103,20 @@ def test_it_never_guesses(options, words, path):
     with pytest.raises(fw.Error, match=words):
         fw.convert(models.to_bytes(models.small()), path, **options)
     assert not path.exists()
+
+
+def test_the_scale_of_an_8_bit_float_is_not_narrowed(tmp_path):
+    state = {"a.weight": fw.zeros(2, dtype="float8_e4m3fn"), "a.scale": fw.tensor(1e-9), "b.bias": fw.ones(1)}
+    fw.convert(models.to_bytes(state, format="safetensors"), tmp_path / "a.safetensors", dtype="float16")
+    assert [tensor.dtype for tensor in fw.load(tmp_path).values()] == ["float8_e4m3fn", "float32", "float16"]
+
+
+@linux_only
+@pytest.mark.parametrize("shape", [(2, 2100, 4000), (3, 1, 2, 4_500_000)])
+def test_rows_longer_than_a_block_are_read_about_once(shape, path):
+    array = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+    fw.save(dict(zip("ab", np.split(array, 2, -2), strict=True)), path, durable=False)
+    joined, before = fw.TensorSnapshot.cat(list(fw.open(path, zero_copy=False).values()), -2), bytes_read()
+    fw.save([joined], path, overwrite=True, durable=False)
+    assert bytes_read() - before < 1.2 * array.nbytes
+    assert_same(fw.load(path, verify=True)["a"], array)

@@ -112,3 +112,19 @@ def test_storage_options_reach_the_client(bucket, monkeypatch):
         assert_same_state(fw.load(bucket / "model.bpk", storage_options={"endpoint": endpoint}), SMALL)
         with pytest.raises(FileNotFoundError):
             fw.load(bucket / "model.bpk")
+
+
+def test_a_file_and_shards_that_are_saved_at_once_do_not_remove_each_other(bucket, monkeypatch):
+    from fatwood._remote.objects import Objects
+
+    url, put = bucket / "model.bpk", Objects.put
+
+    def put_and_be_overtaken(self, *arguments):
+        monkeypatch.undo()
+        put(self, *arguments)
+        fw.save(SMALL, url, max_shard_size=400, overwrite=True)
+
+    fw.save({}, url, max_shard_size=400)
+    monkeypatch.setattr(Objects, "put", put_and_be_overtaken)
+    fw.save({}, url, overwrite=True)
+    assert_same_state(fw.load(url), SMALL)

@@ -240,3 +240,29 @@ def test_any_opcodes_give_an_error_or_a_load(opcodes, position):
     except fw.FormatError:
         return
     assert all(tensor.numel() <= 4 or 0 in tensor.stride() for tensor in state.values())
+
+
+def test_an_object_that_is_reached_twice_has_its_tensors_under_both_names():
+    average = argparse.Namespace(shadow={"w": tensor(normal(2))}, counts=np.arange(2))
+    average.owner = argparse.Namespace(average=average)
+    store = fw.open(pt.file({"callbacks": [average], "average": average, "owner": average.owner}))
+    assert list(store) == ["callbacks.0.shadow.w", "average.shadow.w", "owner.average.shadow.w"]
+    assert store.ignored["callbacks.0.counts"] == "numpy.ndarray"
+
+
+def test_objects_that_all_refer_to_each_other_are_no_obstacle():
+    others = [argparse.Namespace(w=tensor(normal(1))) for _ in range(30)]
+    for one in others:
+        one.others = list(others)
+    assert len(fw.load(pt.file({"trainer": others[0]}))) == 30
+
+
+def test_the_views_of_a_compressed_storage_are_inflated_once():
+    storage = Storage(normal(1000))
+    views = fw.load(pt.file([storage.view((1000 - n,), (1,), n) for n in range(3)], compression=zipfile.ZIP_DEFLATED))
+    assert [view.data_ptr() - views["0"].data_ptr() for view in views.values()] == [0, 4, 8]
+
+
+def test_a_long_list_that_many_dicts_are_made_from_is_not_searched_for_each():
+    start, count = b"\x80\x02ccollections\nOrderedDict\nq\x00](", 1_000_000
+    assert fw.load(of_pickle(start + b"N" * count + b"e\x85q\x01](" + b"h\x00h\x01R" * count + b"e.")) == {}

@@ -171,7 +171,7 @@ def test_a_folder_gives_its_one_checkpoint_and_never_a_guess(tmp_path):
         fw.open(tmp_path)
 
 
-@pytest.mark.parametrize("size", [0, -1, "many", "5 parsecs", 1.5])
+@pytest.mark.parametrize("size", [0, -1, "many", "5 parsecs", 1.5, True])
 def test_a_bad_size_is_refused(size, path):
     with pytest.raises(ValueError, match="max_shard_size"):
         fw.save(STATE, path, max_shard_size=size)
@@ -193,12 +193,34 @@ def in_parts(folder, parts):
 
 def test_parts_make_a_whole_only_if_they_tile_it(tmp_path):
     top, left, right = np.s_[0:1, 0:6], np.s_[1:4, 0:2], np.s_[1:4, 2:6]
-    cases = [[right, top, left], [top, left], [top, left, left, right], [top, np.s_[1:4, 0:3], right]]
+    tall = [np.s_[0:4, 0:2], np.s_[0:2, 2:6], np.s_[2:4, 2:6]]
+    cases = [[right, top, left], tall, [top, left], [top, left, left, right], [top, np.s_[1:4, 0:3], right]]
     for number, parts in enumerate(cases):
         (folder := tmp_path / str(number)).mkdir()
-        store = fw.open(in_parts(folder, parts))
-        if number == 0:
-            assert_same_state(fw.load(store), {"x": normal(4, 6)})
+        if number < 2:
+            assert_same_state(fw.load(in_parts(folder, parts)), {"x": normal(4, 6)})
             continue
         with pytest.raises(fw.FormatError, match="do not make up"):
-            fw.load(store)
+            fw.verify(in_parts(folder, parts))
+
+
+def test_a_folder_and_a_file_of_one_name_are_never_taken_for_each_other(tmp_path):
+    (folder := tmp_path / "run").mkdir()
+    fw.save(STATE, folder / "model.bpk", max_shard_size=800)
+    with pytest.raises(ValueError, match="holds a checkpoint"):
+        fw.save({}, folder, overwrite=True)
+    fw.save({}, tmp_path / "run.bpk")
+    with pytest.raises(ValueError, match="both"):
+        fw.load(folder)
+    assert_same_state(fw.load(f"{folder}/"), STATE)
+
+
+def test_saving_into_a_folder_of_links_leaves_what_they_lead_to(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    fw.save(STATE, tmp_path / "a/model.bpk", max_shard_size=800)
+    for file in (tmp_path / "a").iterdir():
+        (tmp_path / "b" / file.name).symlink_to(file)
+    fw.save({"new": normal(1)}, tmp_path / "b/model.bpk", max_shard_size=800, overwrite=True)
+    assert_same_state(fw.load(tmp_path / "a"), STATE)
+    assert (list(fw.load(tmp_path / "b")), len(files(tmp_path / "b"))) == (["new"], 2)

@@ -10,7 +10,7 @@ import pytest
 
 import fatwood as fw
 from fatwood._remote import common
-from support import assert_same, assert_same_state, normal, pt, servers
+from support import assert_same, assert_same_state, linux_only, normal, pt, run_python, servers
 from support.models import to_bytes
 
 STATE = {"large": normal(1024, 1024), **{f"small.{n}": normal(100, seed=n) for n in range(40)}, "last": normal(1 << 19)}
@@ -148,3 +148,28 @@ def test_a_missing_extra_is_named(site, monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore", None)
     with pytest.raises(ModuleNotFoundError, match=r"fatwood\[remote\]"):
         fw.load(f"{site.url}/model.bpk")
+
+
+def test_shards_open_where_a_missing_file_is_forbidden(site, tmp_path):
+    fw.save(STATE, tmp_path / "model.safetensors", max_shard_size="3MB")
+    site.files |= {f"private/{file.name}": file.read_bytes() for file in tmp_path.iterdir()}
+    for name in ("private/", "private/model.safetensors"):
+        assert list(fw.open(f"{site.url}/{name}")) == list(STATE)
+
+
+@linux_only
+def test_a_forked_child_gets_an_error_where_obstore_would_hang(site):
+    code = """
+        import os, sys, warnings, fatwood as fw
+        warnings.simplefilter("ignore")
+        store = fw.open(sys.argv[1])
+        if os.fork() == 0:
+            try:
+                store["last"][:1]
+            except ValueError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+        print(store["last"][:1].shape)
+    """
+    assert run_python(code, f"{site.url}/model.bpk").endswith('by "spawn"\n(1,)')

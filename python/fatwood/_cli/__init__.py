@@ -18,7 +18,8 @@ CODES = """exit codes:
   1  the files differ, or with --strict some tensors have no checksums
   2  the arguments are wrong
   3  a file is damaged, or is no checkpoint
-  4  the system or a server refused"""
+  4  the system or a server refused
+  130, 141  interrupted; the output was closed"""
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,7 +42,13 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        options = _parser().parse_args(arguments)
+    except SystemExit as stop:
+        if stop.code and "--json" in arguments:
+            emit({"error": "the arguments are wrong; see --help", "type": "UsageError"})
+        raise
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -23,7 +23,6 @@ SOURCE = "a file, an index of shards, a folder or a URL"
 # The library's messages name its keywords.
 FLAGS = {
     r"pass overwrite=True": "pass --overwrite",
-    r'layout="(\w+)"': r"--from-layout \1",
     r"\bkey=": "--key ",
     r"\bdtype=": "--dtype",
     r"\bformat=": "--format",
@@ -52,9 +51,11 @@ class Exit(enum.IntEnum):
 def explain(error: BaseException) -> str:
     has_file = isinstance(error, OSError) and error.filename and error.strerror
     message = f"{error.filename}: {error.strerror}" if has_file and isinstance(error, OSError) else str(error)
+    # What is in quotes may have come from a file.
+    parts = re.split(r"""("(?:[^"\\]|\\.)*")""", re.sub(r'\blayout="(burn|pytorch)"', r"--from-layout \1", message))
     for keyword, flag in FLAGS.items():
-        message = re.sub(keyword, flag, message)
-    return message
+        parts[::2] = [re.sub(keyword, flag, part) for part in parts[::2]]
+    return "".join(parts)
 
 
 def say(line: str = "") -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import fatwood
 from fatwood import _text
 from fatwood._cli.common import SOURCE, Exit, add_selection, chosen, emit, progress_bar, say, table
+from fatwood._errors import InvalidValueError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +33,8 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
         for source, key in zip((options.first, options.second), keys, strict=True)
     ]
     first, second = ({snapshot.full_path: snapshot for snapshot, _, _ in store._native.entries()} for store in stores)
+    if not first and not second and any(stores):
+        raise InvalidValueError("the filter chooses no tensor in either checkpoint")
     shared = [name for name in first if name in second]
     alike = [name for name in shared if first[name].shape == second[name].shape]
     with progress_bar("comparing") as progress:

@@ -16,7 +16,7 @@ import obstore
 from obstore import exceptions
 from obstore.store import HTTPStore, from_url
 
-from fatwood._errors import InvalidValueError
+from fatwood._errors import Error, InvalidValueError
 from fatwood._remote.common import Dropped, Ranged, changed, persistently
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ HEAD = 4096
 PART = 8 << 20
 MAX_PARTS = 10_000
 # A whole request may take long, as long as bytes keep coming.
-TIMEOUTS = {"timeout": "12h", "read_timeout": "60s"}
+TIMEOUTS = {"timeout": "12h", "read_timeout": "30s"}
 CLIENT_OPTIONS = (
     *TIMEOUTS,
     "connect_timeout",
@@ -44,6 +44,8 @@ USUAL_FILES = [
     for name in ("model.bpk", "model.safetensors", "pytorch_model.bin")
     for index in ("", ".index.json")
 ]
+
+_users: dict[str, int] = {}
 
 
 def locate(url: str, options: Mapping[str, Any]) -> tuple[Objects, str]:
@@ -79,20 +81,26 @@ def _with_defaults(scheme: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def _translated(url: str, secrets: Sequence[str], otherwise: type[OSError] = OSError) -> Iterator[None]:
-    """Turns obstore's errors into the system's, without the URL's secrets."""
+    """Turns obstore's errors into the system's, without the URL's secrets. Every use of obstore is inside this."""
+    if _users.setdefault("first", os.getpid()) != os.getpid():
+        raise InvalidValueError(
+            f'{url}: obstore would hang in a fork of a process that used it; start this one by "spawn"'
+        )
     try:
         yield
     except (FileNotFoundError, exceptions.NotFoundError):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
     except exceptions.AlreadyExistsError:
         raise FileExistsError(errno.EEXIST, "File exists; pass overwrite=True to replace it", url) from None
-    except exceptions.BaseError as error:
+    except (exceptions.BaseError, ValueError) as error:
+        if isinstance(error, Error):
+            raise
         reason = str(error).partition("\n\nDebug source")[0]
         for secret in filter(None, secrets):
             reason = reason.replace(secret, "...")
         if isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError):
             raise PermissionError(errno.EACCES, reason, url) from None
-        if isinstance(error, exceptions.InvalidPathError | exceptions.UnknownConfigurationKeyError):
+        if isinstance(error, ValueError | exceptions.InvalidPathError | exceptions.UnknownConfigurationKeyError):
             raise InvalidValueError(f"{url}: {reason}") from None
         if isinstance(error, exceptions.NotSupportedError):
             raise OSError(errno.ENOTSUP, reason, url) from None

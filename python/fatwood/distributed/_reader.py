@@ -16,6 +16,7 @@ from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPla
 from fatwood import _files, _native
 from fatwood._errors import FormatError, InvalidValueError
 from fatwood.distributed import _values
+from fatwood.distributed._writer import CHECKPOINT
 
 if TYPE_CHECKING:
     from fatwood._typing import ReadOptions
@@ -25,15 +26,18 @@ class StorageReader(dcp.StorageReader):
     """Reads any checkpoint that `fatwood.open` does, with its options, on any number of ranks."""
 
     def __init__(self, path: str | os.PathLike[str], **options: Unpack[ReadOptions]) -> None:
-        self._options = options
+        self._options, self.checkpoint_id = options, path
+        self._failure: Exception | None = None
         self._open(path)
 
     def _open(self, path: str | os.PathLike[str]) -> None:
-        """Torch swallows what `read_metadata` raises, so all that can fail happens here."""
+        # The folder may hold exports beside what the ranks saved.
+        if os.path.exists(own := os.path.join(path, f"{CHECKPOINT}.index.json")):
+            path = own.removesuffix(".index.json")
         store = _files.open(path, **self._options)
         if store.layout != "pytorch":
             raise InvalidValueError(f"{path}: the checkpoint is not in PyTorch's layout; convert it first")
-        self.checkpoint_id, self._files, self._is_fresh = path, store.files, True
+        self._files = store.files
         self._snapshots = {snapshot.full_path: snapshot for snapshot, _, _ in store._native.entries()}
         try:
             objects = json.loads(store.metadata.get(_values.KEY, '{"values": {}, "paths": null}'))
@@ -46,15 +50,19 @@ class StorageReader(dcp.StorageReader):
             raise FormatError(f"{path}: its {_values.KEY!r} is not valid: {error!r}") from None
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
-        if checkpoint_id is not None or not self._is_fresh:
-            self._open(checkpoint_id or self.checkpoint_id)
-        self._is_fresh = False
+        self.checkpoint_id = checkpoint_id or self.checkpoint_id
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
         return os.path.exists(checkpoint_id)
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> dcp.Metadata:
+        """Opens the checkpoint as it is now. Torch would swallow an error from here, so its next call raises that."""
+        self._failure = None
+        try:
+            self._open(self.checkpoint_id)
+        except Exception as error:
+            self._failure = error
         items: dict[str, Any] = {name: dcp.BytesStorageMetadata() for name in self._values}
         for name, snapshot in self._snapshots.items():
             size, dtype = torch.Size(snapshot.shape), getattr(torch, str(snapshot.dtype), torch.float32)
@@ -63,7 +71,8 @@ class StorageReader(dcp.StorageReader):
         return dcp.Metadata(items, planner_data=self._paths)
 
     def set_up_storage_reader(self, metadata: dcp.Metadata, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
-        pass
+        if self._failure:
+            raise self._failure
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
         return dataclasses.replace(plan, storage_data=[os.path.basename(file) for file in self._files])

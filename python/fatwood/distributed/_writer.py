@@ -36,6 +36,7 @@ class StorageWriter(dcp.StorageWriter):
     ) -> None:
         self._metadata, self._overwrite, self._durable = dict(metadata or {}), overwrite, durable
         self.reset(path)
+        self._shard_name(0, 0)  # A folder that is taken is an error here, where torch does not wrap it.
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         if checkpoint_id is not None:

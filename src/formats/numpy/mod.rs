@@ -106,7 +106,7 @@ fn add(index: &mut Index, name: &str, stored: Stored, read_start: impl Fn(usize)
     let is_big_endian = is_big_endian && dtype.size() > 1;
     let form = if deflated.is_some() || is_big_endian {
         let base = index.add_base(name, DType::U8, bytes, crc.filter(|_| deflated.is_none()));
-        Form::Decoded(base, Arc::new(Coding { deflated, skip: head.len(), dtype, is_big_endian, view }))
+        Form::Decoded(base, Coding { deflated, skip: head.len(), dtype, count: view.numel(), is_big_endian }, view)
     } else {
         // What is left is the checksum of the elements, unless the header is damaged.
         let crc = crc.map(|crc| crc ^ crc_share(crc32fast::hash(head), len));

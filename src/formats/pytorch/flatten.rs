@@ -1,6 +1,6 @@
 //! Finding the tensors among a pickle's objects, and giving them dotted names.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
 use foldhash::HashSet;
 
@@ -17,6 +17,10 @@ const LONE_NAME: &str = "tensor";
 /// What looking at an item counts as, so that the budget bounds the time too.
 const VISIT: usize = 16;
 
+const INSIDE: u32 = u32::MAX - 1;
+/// It holds no tensor, however it is reached.
+const BARREN: u32 = u32::MAX;
+
 /// What a walk leaves, beside the tensors that it hands over.
 #[derive(Default)]
 pub(super) struct Rest {
@@ -30,9 +34,19 @@ pub(super) fn flatten<'a>(
     root: Item,
     found: &mut dyn FnMut(&str, Tensor<'a>) -> Result<()>,
 ) -> Result<Rest> {
-    let is_closed = vec![false; heap.objects.len()];
-    let mut walk =
-        Walk { heap, found, is_closed, path: String::new(), depth: 0, strangers: 0, count: 0, rest: Rest::default() };
+    let closed = vec![0; heap.objects.len()];
+    let mut walk = Walk {
+        heap,
+        found,
+        closed,
+        round: 1,
+        turns: 0,
+        path: String::new(),
+        depth: 0,
+        strangers: 0,
+        count: 0,
+        rest: Rest::default(),
+    };
     walk.visit(root)?;
     for (key, value) in heap.pairs(root) {
         let Some(key) = heap.text(key) else { continue };
@@ -80,8 +94,14 @@ fn scalar(heap: &Heap<'_>, item: Item) -> Option<Scalar> {
 struct Walk<'a, 'w> {
     heap: &'w Heap<'a>,
     found: &'w mut dyn FnMut(&str, Tensor<'a>) -> Result<()>,
-    /// The objects not to enter: those that we are inside, those without tensors, and strangers that were seen.
-    is_closed: Vec<bool>,
+    /// For each object, the last round in which it is not to be entered, or [`INSIDE`] or [`BARREN`].
+    ///
+    /// Objects of unknown classes may all refer to each other, so each is entered once in a round. One begins with
+    /// each entry of the root, and after each outermost stranger.
+    closed: Vec<u32>,
+    round: u32,
+    /// How often the walk has turned back from an object that may hold tensors.
+    turns: usize,
     path: String,
     depth: usize,
     /// How many objects of unknown classes we are inside.
@@ -96,7 +116,8 @@ impl Walk<'_, '_> {
         let heap = self.heap;
         heap.budget.spend(VISIT)?;
         let Item::Object(position) = item else { return Ok(()) };
-        if self.is_closed[position as usize] {
+        if self.closed[position as usize] >= self.round {
+            self.turns += usize::from(self.closed[position as usize] != BARREN);
             return Ok(());
         }
         let name = if self.depth == 0 { LONE_NAME } else { &self.path };
@@ -107,13 +128,23 @@ impl Walk<'_, '_> {
             };
             heap.budget.spend(2 * size_of::<Entry>() + 4 * name.len() + 32 * rank.saturating_sub(4))?;
             self.count += 1;
-            return (self.found)(name, tensor);
+            (self.found)(name, tensor)?;
+            // A subclass may keep its scales in attributes.
+            self.closed[position as usize] = INSIDE;
+            self.pairs(heap.attributes(item))?;
+            self.closed[position as usize] = 0;
+            return Ok(());
         }
-        let before = self.count;
-        self.is_closed[position as usize] = true;
+        let (count, turns) = (self.count, self.turns);
+        self.closed[position as usize] = INSIDE;
         let is_container = self.enter(item)?;
         // A container that is reached again gives its tensors again, as a shared module does in a state dict.
-        self.is_closed[position as usize] = self.count == before || !is_container;
+        self.closed[position as usize] = match self.count > count {
+            true if is_container => 0,
+            false if self.turns == turns => BARREN,
+            _ => self.round,
+        };
+        self.round += u32::from(self.depth == 1 || (!is_container && self.strangers == 0));
         Ok(())
     }
 
@@ -131,10 +162,17 @@ impl Walk<'_, '_> {
             _ => return Ok(false),
         };
         let filled = heap.filling(item).map_or(&[][..], |filling| &filling.items);
-        // Searching a shared state again and again must count.
-        heap.budget.spend(VISIT * heap.pairs(state).count())?;
-        if heap.get(state, "_parameters").and(heap.get(state, "_modules")).is_some() {
-            return self.module(state).map(|()| true);
+        let first = heap.sequence(arguments).and_then(<[Item]>::first).copied().unwrap_or_default();
+        // A compiled module is made from the one inside it, and a traced one from its attributes.
+        if let Some((b"torch._dynamo.eval_frame", b"OptimizedModule", _)) = heap.call(item) {
+            return self.under("_orig_mod", first).map(|()| true);
+        }
+        for attributes in [state, first] {
+            // Searching a shared state again and again must count.
+            heap.budget.spend(VISIT * heap.pairs(attributes).count())?;
+            if heap.get(attributes, "_parameters").and(heap.get(attributes, "_modules")).is_some() {
+                return self.module(attributes).map(|()| true);
+            }
         }
         if heap.pairs(item).next().is_some() || !filled.is_empty() {
             self.pairs(item)?;
@@ -155,7 +193,7 @@ impl Walk<'_, '_> {
             return Ok(true);
         }
 
-        let before = self.count;
+        let (before, ignored) = (self.count, self.rest.ignored.len());
         self.strangers += 1;
         self.items(heap.sequence(arguments).unwrap_or_default())?;
         match heap.sequence(state) {
@@ -166,7 +204,8 @@ impl Walk<'_, '_> {
             _ => self.deeper(|walk| walk.visit(state))?,
         }
         self.strangers -= 1;
-        if self.count == before && self.strangers == 0 {
+        if self.count == before {
+            self.rest.ignored.truncate(ignored);
             let entry = (self.path.clone(), heap.type_name(item));
             heap.budget.spend(8 * VISIT + entry.0.len() + entry.1.len())?;
             self.rest.ignored.push(entry);
@@ -187,8 +226,9 @@ impl Walk<'_, '_> {
         let transient: HashSet<_> = set.iter().filter_map(|&name| heap.text(name)).collect();
         let buffers =
             members("_buffers").filter(|&(name, _)| heap.text(name).is_none_or(|name| !transient.contains(name)));
-        // A quantized layer keeps its weights here, which must not pass without a word.
-        let packed = heap.pairs(state).filter(|&(name, _)| heap.text(name) == Some(b"_packed_params"));
+        // A quantized layer keeps its weights in an object of its own, which must not pass without a word.
+        let packed =
+            heap.pairs(state).filter(|&(_, value)| matches!(heap.call(value), Some((b"torch", b"ScriptObject", _))));
         let all = members("_parameters").chain(buffers).chain(packed).chain(members("_modules"));
         all.enumerate().try_for_each(|(position, (name, member))| self.child(name, position, member))
     }
@@ -220,18 +260,19 @@ impl Walk<'_, '_> {
         ) {
             return self.heap.budget.spend(VISIT / 2);
         }
-        let len = self.path.len();
-        if len > 0 {
-            self.path.push('.');
-        }
-        let _ = match (self.heap.text(key), scalar(self.heap, key)) {
+        match (self.heap.text(key), scalar(self.heap, key)) {
             (Some(text), _) => {
                 self.heap.budget.spend(text.len())?;
-                self.path.write_str(&String::from_utf8_lossy(text))
+                self.under(String::from_utf8_lossy(text), value)
             }
-            (_, Some(number)) => write!(self.path, "{number}"),
-            _ => write!(self.path, "{position}"),
-        };
+            (_, Some(number)) => self.under(number, value),
+            _ => self.under(position, value),
+        }
+    }
+
+    fn under(&mut self, name: impl Display, value: Item) -> Result<()> {
+        let len = self.path.len();
+        let _ = write!(self.path, "{}{name}", if len > 0 { "." } else { "" });
         self.deeper(|walk| walk.visit(value))?;
         self.path.truncate(len);
         Ok(())

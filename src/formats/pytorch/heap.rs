@@ -160,7 +160,7 @@ impl<'a> Heap<'a> {
                 (listed.unwrap_or_default(), self.filling(item).map_or(&[], |filling| &filling.pairs))
             }
         };
-        let listed = listed.iter().filter_map(|&pair| self.sequence(pair)?.first_chunk());
+        let listed = listed.iter().map_while(|&pair| self.sequence(pair)?.first_chunk());
         listed.chain(set.as_chunks().0).map(|&[key, value]| (key, value))
     }
 
@@ -177,6 +177,7 @@ impl<'a> Heap<'a> {
         match (self.object(item), self.call(item)) {
             // These make an instance of their first argument.
             (_, Some((_, b"_reconstruct" | b"_reconstructor", &[class, ..]))) => self.global(class).map(dotted),
+            (_, Some((b"_codecs", b"encode", _))) => Some("bytes".into()),
             (_, Some((_, b"_frombuffer", _))) => Some("numpy.ndarray".into()),
             (_, Some((module, name, _))) => Some(dotted((module, name))),
             (Some(Object::Global(..)), _) => self.global(item).map(dotted),

@@ -42,7 +42,7 @@ pub(super) fn is_legacy(head: &[u8]) -> bool {
     match head {
         [0x80, 4 | 5, 0x95, framed @ ..] => framed.get(8..).is_some_and(|rest| rest.starts_with(MAGIC)),
         [0x80, 2..=5, rest @ ..] => rest.starts_with(MAGIC),
-        _ => false,
+        _ => head.starts_with(b"L119547037146038801333356L"),
     }
 }
 
@@ -192,7 +192,11 @@ fn build<'a>(
         let entry = index.new_entry(name, &view.shape, Encoding::plain(dtype));
         let form = match plain == Some(dtype) {
             true => Form::View(base, Some(view)),
-            false => Form::Decoded(base, Arc::new(Coding { deflated, skip: 0, dtype, is_big_endian, view })),
+            false => Form::Decoded(
+                base,
+                Coding { deflated, skip: 0, dtype, count: storage.len / dtype.size(), is_big_endian },
+                view,
+            ),
         };
         index.entries.push(Entry { form: Some(Box::new(form)), ..entry });
         Ok(())

@@ -111,6 +111,9 @@ impl<'a> Reader<'a> {
                 self.tuple((mark + 1).min(self.stack.len())).and_then(|()| self.call())
             }
             b'b' => self.build(),
+            b'd' | b'l' | b'p' | b'g' | b'V' | b'S' | b'F' | b'P' => {
+                self.invalid("it uses protocol 0, which torch cannot load either")
+            }
             _ => self.invalid(&format!("opcode {opcode:#04x} is not one that torch.save writes")),
         }
     }

@@ -128,6 +128,18 @@ impl<'a> Heap<'a> {
         Err(malformed())
     }
 
+    /// The dict of what was set on the tensor that `item` is, if anything was.
+    pub(super) fn attributes(&self, item: Item) -> Item {
+        match self.call(item) {
+            Some((
+                _,
+                b"_rebuild_parameter_with_state" | b"_rebuild_from_type" | b"_rebuild_from_type_v2",
+                &[.., state],
+            )) => self.sequence(state).and_then(<[Item]>::first).copied().unwrap_or(state),
+            _ => Item::None,
+        }
+    }
+
     /// What torch's function `_rebuild_{kind}` would make of `arguments`.
     fn rebuilt(&self, kind: &[u8], arguments: &[Item]) -> Result<Tensor<'a>> {
         let (reason, shape) = match (kind, arguments) {

@@ -47,5 +47,5 @@ const DTYPES: [(&str, DType); 22] = [
 /// The index length of a file that starts with `head`, if it is a safetensors file. The format has no magic number.
 pub(super) fn index_len(head: &[u8]) -> Option<u64> {
     let (len, rest) = head.split_first_chunk::<HEADER>()?;
-    (len[4..] == [0; 4] && rest.first() == Some(&b'{')).then(|| u64::from_le_bytes(*len))
+    (len[4..] == [0; 4] && rest.trim_ascii_start().first() == Some(&b'{')).then(|| u64::from_le_bytes(*len))
 }

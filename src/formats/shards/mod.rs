@@ -9,6 +9,7 @@ pub(crate) mod names;
 mod parts;
 
 pub(crate) use json::{Shard, shard_names, write_index};
+pub(crate) use parts::KEY as PARTS_KEY;
 
 use std::io;
 use std::ops::Range;

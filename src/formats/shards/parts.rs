@@ -11,7 +11,7 @@ use crate::error::{Error, Result, bail};
 use crate::formats::{Entry, Form, Index};
 use crate::tensor::{DType, Encoding, Geometry, byte_len};
 
-const KEY: &str = "fatwood.parts";
+pub(crate) const KEY: &str = "fatwood.parts";
 
 /// Where a stored tensor lies within a whole one.
 #[derive(Deserialize)]
@@ -73,33 +73,43 @@ pub(super) fn assemble(index: &mut Index, parts: Vec<(String, Part)>) -> Result<
         let first = tiles[0].base;
         tiles.retain(|tile| !tile.shape.contains(&0));
         let empty = || Form::View(first, Some(Geometry::contiguous(shape)));
-        match if shape.contains(&0) { Some(empty()) } else { join(&mut tiles, shape, 0) } {
-            Some(form) => whole.form = Some(Box::new(form)),
-            None => {
-                whole.encoding =
-                    Encoding::Unreadable(format!("its parts do not make up {name:?} of shape {shape:?}").into())
-            }
-        }
+        let Some(form) =
+            (if shape.contains(&0) { Some(empty()) } else { join(&mut tiles, &vec![0; shape.len()], shape, 0) })
+        else {
+            bail!(Format, "tensor {name:?}: its parts do not make up shape {shape:?} by straight cuts");
+        };
+        whole.form = Some(Box::new(form));
     }
     index.set_entries(entries)
 }
 
-/// `tiles`, which agree in the dimensions before `dim`, as one slab. In each dimension they must be cut all the way through.
-fn join(tiles: &mut [Tile], shape: &[usize], dim: usize) -> Option<Form> {
-    let Some(&extent) = shape.get(dim) else {
-        return if let [tile] = tiles { Some(Form::View(tile.base, None)) } else { None };
-    };
-    let range = |tile: &Tile| (tile.offsets[dim], tile.shape[dim]);
-    tiles.sort_by_key(range);
-    let (mut slabs, mut end) = (Vec::new(), 0usize);
-    for slab in tiles.chunk_by_mut(|one, next| range(one) == range(next)) {
-        let (start, len) = range(&slab[0]);
-        end = end.checked_add(len).filter(|_| start == end)?;
-        slabs.push(join(slab, shape, dim + 1)?);
+/// `tiles` as the box of `shape` at `offsets`, if cuts all the way through it, and so on through its slabs, give them.
+fn join(tiles: &mut [Tile], offsets: &[usize], shape: &[usize], depth: usize) -> Option<Form> {
+    /// Recipes are made by recursion.
+    const MAX_DEPTH: usize = 32;
+    if let [tile] = tiles {
+        return (tile.offsets == offsets && tile.shape == shape).then_some(Form::View(tile.base, None));
     }
-    match slabs.len() {
-        _ if end != extent => None,
-        1 => slabs.pop(),
-        _ => Some(Form::Joined(dim, slabs)),
+    for dim in (0..shape.len()).filter(|_| depth < MAX_DEPTH) {
+        tiles.sort_by_key(|tile| tile.offsets[dim]);
+        // Each slab as its number of tiles and its end.
+        let mut slabs = Vec::<(usize, usize)>::new();
+        for tile in tiles.iter() {
+            let end = tile.offsets[dim].checked_add(tile.shape[dim])?;
+            match slabs.last_mut() {
+                Some(slab) if tile.offsets[dim] < slab.1 => *slab = (slab.0 + 1, slab.1.max(end)),
+                _ => slabs.push((1, end)),
+            }
+        }
+        if slabs.len() > 1 {
+            let (mut rest, mut start, mut extents, mut forms) = (tiles, offsets.to_vec(), shape.to_vec(), Vec::new());
+            for (count, end) in slabs {
+                extents[dim] = end.checked_sub(start[dim])?;
+                forms.push(join(rest.split_off_mut(..count)?, &start, &extents, depth + 1)?);
+                start[dim] = end;
+            }
+            return (start[dim] - offsets[dim] == shape[dim]).then_some(Form::Joined(dim, forms));
+        }
     }
+    None
 }

@@ -197,5 +197,5 @@ impl Conversion {
 }
 
 fn is_counter(path: &str, container: Option<&crate::store::container::Container>) -> bool {
-    stem(path, COUNTER).is_some() && container.is_some_and(|container| container.is_any(&["BatchNorm"]))
+    stem(path, COUNTER).is_some() && container.is_some_and(|container| container.is_any(&["BatchNorm", "InstanceNorm"]))
 }
