@@ -10,7 +10,8 @@ STAND_IN := --manifest-path tests/cuda/stand_in/Cargo.toml --target-dir target/s
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: demo test test-cuda lint format test-interop test-burn test-faults test-packages test-valgrind fuzz bench bench-burn build release
+.PHONY: demo test test-cuda lint format test-interop test-burn test-faults test-packages test-valgrind fuzz
+.PHONY: bench bench-burn build release
 
 demo: build
 	$(BIN)/fatwood demo

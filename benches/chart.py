@@ -21,7 +21,7 @@ def draw(rows: Mapping[str, Any]) -> str:
     height = ROW * (len(rows) + 3)
     parts = [f'<rect width="860" height="{height}" fill="white"/>']
     parts.append(
-        '<text x="10" y="16">Times as fast as the fastest peer. A black mark is the target, and orange misses one.</text>'
+        '<text x="10" y="16">Times as fast as the fastest peer. Black marks are targets; orange misses.</text>'
     )
     for tick in TICKS:
         parts.append(f'<path d="M{_x(tick)} {1.5 * ROW}V{height - ROW}" stroke="{"#555" if tick == 1 else "#ddd"}"/>')
@@ -32,7 +32,8 @@ def draw(rows: Mapping[str, Any]) -> str:
         parts.append(f'<path d="M{ORIGIN} {top + 7}H{end}" stroke="{COLOURS[row["verdict"]]}" stroke-width="14"/>')
         parts.append(f'<path d="M{target} {top - 2}v18" stroke="black" stroke-width="2"/>')
         parts.append(f'<text x="{max(end, target, ORIGIN) + 6}" y="{top + 11}">{row["ratio"]:.2f}</text>')
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{height}" font-family="sans-serif" font-size="12">'
+    font = 'font-family="sans-serif" font-size="12"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{height}" {font}>'
     return "\n".join([head, *parts, "</svg>"])
 
 

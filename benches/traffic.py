@@ -32,7 +32,8 @@ def quarter_of_the_rows(workspace: Workspace) -> str:
         fetched = _loopback_bytes() - before
     checks.same_bits(found, {name: data.arrays[name][wanted] for name, wanted in rows.items()})
     size, wanted = data.files[OURS].stat().st_size, sum(tensor.nbytes for tensor in found.values())
+    verdict = "met" if fetched <= TARGET * size else "missed"
     return (
         f"**The second quarter of each tensor's rows, from S3:** {wanted / size:.1%} of the file is wanted, and "
-        f"{fetched / size:.1%} crosses the network, against a limit of {TARGET:.0%}: {'met' if fetched <= TARGET * size else 'missed'}."
+        f"{fetched / size:.1%} crosses the network, against a limit of {TARGET:.0%}: {verdict}."
     )

@@ -1,5 +1,6 @@
 """Saving and loading GPT-2 as DTensors on two ranks, through `torch.distributed.checkpoint`."""
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -35,11 +36,13 @@ def _serve(rank: int, weights: Path, meeting: Path, pipe: Connection) -> None:
         for name, tensor in safetensors.torch.load_file(weights).items()
     }
     target = {name: tensor.clone() for name, tensor in state.items()}
+    gc.disable()  # As the harness does while it times.
     pipe.send(None)
     while command := pipe.recv():
         library, folder, options = command
         for tensor in target.values():
             tensor.to_local().zero_()
+        gc.collect()
         dist.barrier()
         start = time.perf_counter()
         if options is None:

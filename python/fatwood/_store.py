@@ -149,7 +149,7 @@ def is_url(path: object) -> bool:
 
 def at(path: Path, options: Mapping[str, object], *, lazily: bool = False) -> _native.Store:
     """A store for a path or a URL. Unless it is used `lazily`, all of it may be fetched into a cache."""
-    options, name = dict(options), os.fsdecode(path)
+    options, name = {option: value for option, value in options.items() if value is not None}, os.fsdecode(path)
     storage_options = options.pop("storage_options", None)
     if not is_url(path):
         return _native.Store.from_file(name).configured(options)

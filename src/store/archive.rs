@@ -85,8 +85,10 @@ impl Archive {
 
     /// Fails if a file of `units` has been written to since it was opened.
     pub(super) fn check_unchanged<'a>(&self, units: impl Iterator<Item = &'a Unit>) -> Result<()> {
+        if let [only] = &self.index.parts[..] {
+            return only.source.check_unchanged();
+        }
         let mut parts: Vec<_> = units.map(|unit| self.index.entry(unit.entry).part).collect();
-        parts.dedup();
         parts.sort_unstable();
         parts.dedup();
         parts.into_iter().try_for_each(|part| self.index.parts[part as usize].source.check_unchanged())

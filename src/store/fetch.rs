@@ -22,7 +22,6 @@ pub(super) struct Request<'a> {
 }
 
 /// The units to fetch, and how the requests are met from them.
-#[derive(Default)]
 struct Order {
     units: Vec<Unit>,
     is_viewed: Vec<bool>,
@@ -98,7 +97,11 @@ impl Archive {
     }
 
     fn order(&self, requests: &[Request<'_>], may_view: bool) -> Result<Order> {
-        let mut order = Order { answers: vec![(0, None); requests.len()], ..Order::default() };
+        let mut order = Order {
+            units: Vec::with_capacity(requests.len()),
+            is_viewed: Vec::with_capacity(requests.len()),
+            answers: vec![(0, None); requests.len()],
+        };
         let (mut groups, mut by_base) = (Vec::<Vec<_>>::new(), HashMap::default());
         for (position, request @ &Request { stored, dtype, .. }) in requests.iter().enumerate() {
             let Some(window) = stored.window.as_deref() else {

@@ -123,13 +123,16 @@ fn find_file(path: &Path, auto_extension: bool) -> Result<Found> {
             extended.display()
         ),
         Some(extended) => extended,
-        None if path.is_dir() => {
-            let folder = current_snapshot(path).unwrap_or_else(|| path.into());
-            return find_in(Arc::new(LocalFolder(folder.clone())), &folder);
-        }
         None => path.into(),
     };
-    let source = file_or_index(|suffix| Source::open(&if suffix.is_empty() { path.clone() } else { index_of(&path) }))?;
+    let source =
+        match file_or_index(|suffix| Source::open(&if suffix.is_empty() { path.clone() } else { index_of(&path) })) {
+            Err(_) if path.is_dir() => {
+                let folder = current_snapshot(&path).unwrap_or(path);
+                return find_in(Arc::new(LocalFolder(folder.clone())), &folder);
+            }
+            source => source?,
+        };
     Ok((source, Arc::new(LocalFolder(path.parent().unwrap_or(&path).into()))))
 }
 

@@ -38,6 +38,9 @@ pub(super) fn materialize_reporting(
 
 /// Downloads those of `values` whose snapshots ask for the CPU.
 fn bring_home(snapshots: &[&TensorSnapshot], mut values: Vec<Value>) -> Result<Vec<Value>> {
+    if snapshots.iter().all(|snapshot| snapshot.device.is_none()) {
+        return Ok(values);
+    }
     let strays = values.iter_mut().zip(snapshots);
     let strays = strays.filter(|(value, snapshot)| snapshot.device.is_some_and(|device| device != value.device()));
     let strays: Vec<_> = strays.map(|(value, _)| value).collect();
@@ -50,7 +53,7 @@ fn bring_home(snapshots: &[&TensorSnapshot], mut values: Vec<Value>) -> Result<V
 
 /// [`materialize`] without regard to the snapshots' devices.
 pub(super) fn evaluate_all(snapshots: &[&TensorSnapshot], copying: bool) -> Result<Vec<Value>> {
-    let mut wanted = Wanted::default();
+    let mut wanted = Wanted { expected: snapshots.len(), ..Wanted::default() };
     for snapshot in snapshots {
         wanted.add(snapshot.lazy(), snapshot.full_path(), copying, false)?;
     }
@@ -71,6 +74,8 @@ struct Wanted<'a> {
     /// An input that several recipes share, such as a fused tensor, is made once.
     inputs: HashSet<*const Lazy>,
     closures: usize,
+    /// How many requests the first file is likely to get.
+    expected: usize,
 }
 
 impl<'a> Wanted<'a> {
@@ -89,7 +94,11 @@ impl<'a> Wanted<'a> {
                 let request = Request { stored, dtype, copying: copying || is_changed };
                 match self.files.iter_mut().rfind(|(known, _)| std::ptr::eq(*known, &**archive)) {
                     Some((_, requests)) => requests.push(request),
-                    None => self.files.push((archive, vec![request])),
+                    None => {
+                        let mut requests = Vec::with_capacity(std::mem::take(&mut self.expected));
+                        requests.push(request);
+                        self.files.push((archive, requests));
+                    }
                 }
             }
             Origin::Held(..) | Origin::Unmade(_) => {}

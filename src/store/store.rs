@@ -248,7 +248,9 @@ impl Store {
             Some(_) => options.devices.check(snapshots.iter().map(TensorSnapshot::full_path))?,
             None => options.devices.check(listing.names())?,
         }
-        let snapshots = snapshots.into_iter().map(|snapshot| self.as_wanted(snapshot)).collect::<Result<Vec<_>>>()?;
+        if options.dtype.is_some() || !options.devices.is_empty() {
+            snapshots = snapshots.into_iter().map(|snapshot| self.as_wanted(snapshot)).collect::<Result<_>>()?;
+        }
         labels.layout = layout_of(&snapshots, whole);
         Ok(Contents { snapshots, tree: None, labels })
     }

@@ -31,7 +31,9 @@ libfuzzer_sys::fuzz_target!(init: fatwood::set_num_threads(1).unwrap(), |bytes: 
 });
 
 fn exercise(store: Store) -> Result<()> {
-    let is_small = |snapshot: &TensorSnapshot| snapshot.shape().iter().map(|extent| extent.max(&1)).product::<usize>() <= MAX_ELEMENTS;
+    let is_small = |snapshot: &TensorSnapshot| {
+        snapshot.shape().iter().map(|extent| extent.max(&1)).product::<usize>() <= MAX_ELEMENTS
+    };
     for snapshot in store.get_all_snapshots()?.into_iter().filter(is_small).take(16) {
         let Ok(tensor) = snapshot.to_tensor() else { continue };
         assert_eq!((tensor.shape().as_slice(), Some(tensor.dtype())), (snapshot.shape(), snapshot.dtype()));

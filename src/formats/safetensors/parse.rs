@@ -38,6 +38,11 @@ pub(in crate::formats) fn read_index(source: &Arc<Source>, len: u64, verify: boo
 
     let mut parser = serde_json::Deserializer::from_slice(&text);
     let mut reading = Reading { index: Index::new(Format::Safetensors, source), refusal: None };
+    // A description usually takes about 100 bytes, and growing these would copy them again and again.
+    let (index, expected) = (&mut reading.index, (text.len() / 64).min(1 << 16));
+    index.entries.reserve(expected);
+    index.extents.reserve(2 * expected);
+    index.names.reserve(24 * expected);
     if let Err(error) = parser.deserialize_map(&mut reading).and_then(|()| parser.end()) {
         return Err(reading.refusal.unwrap_or_else(|| Error::Format(format!("the index is not valid: {error}"))));
     }

@@ -118,7 +118,8 @@ def test_the_interpreter_exits_with_stores_and_exports_alive_and_threads_at_work
     code = """
         import sys, threading, fatwood as fw, numpy as np
         store = fw.open(sys.argv[1], progress=lambda done, total: None)
-        exports = [export(store["array"].to_tensor()) for export in (memoryview, np.from_dlpack, fw.Tensor.numpy, fw.Tensor.__dlpack__)]
+        ways = (memoryview, np.from_dlpack, fw.Tensor.numpy, fw.Tensor.__dlpack__)
+        exports = [export(store["array"].to_tensor()) for export in ways]
         exports.append(exports)
         started = threading.Event()
         def use():

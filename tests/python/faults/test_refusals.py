@@ -57,7 +57,7 @@ def test_running_out_of_descriptors_loses_nothing(path):
         import errno, os, resource, sys, fatwood as fw, fatwood._errors
         resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
         try:
-            fw.save({str(n): fw.ones(1) for n in range(50)}, sys.argv[1], max_shard_size=1, overwrite=True, durable=False)
+            fw.save({str(n): fw.ones(1) for n in range(50)}, sys.argv[1], max_shard_size=1, overwrite=True)
         except OSError as error:
             print(errno.errorcode[error.errno], os.listdir(os.path.dirname(sys.argv[1])), len(fw.load(sys.argv[1])))
     """

@@ -79,11 +79,11 @@ def many(count, form, folder):
 
 
 def loading(path, cap=1 << 30):
-    """What loading `path` in a fresh process comes to, the seconds that it takes, and the bytes that it adds to the peak."""
+    """What loading `path` in a fresh process comes to, its seconds, and the bytes that it adds to the peak."""
     code = """
         import json, resource, sys, time, fatwood as fw
         resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[2]),) * 2)
-        peak = lambda: 1024 * next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM"))
+        peak = lambda: 1024 * int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
         fw.set_num_threads(2)
         before, start = peak(), time.perf_counter()
         try:
