@@ -151,6 +151,7 @@ impl Arena {
 }
 
 /// Some huge pages of an arena, which go back to the system on drop.
+#[cfg_attr(not(unix), allow(dead_code))]
 struct Pages {
     arena: Arc<Arena>,
     range: Range<usize>,

@@ -1,6 +1,6 @@
 use fatwood::{
-    BurnpackStore, DType, Error, KeyRemapper, Module, PathFilter, Reading, StorageKind, Store, Tensor, TensorSnapshot,
-    include_weights,
+    BurnpackStore, DType, Error, Format, KeyRemapper, Module, PathFilter, Reading, StorageKind, Store, Subscript,
+    Tensor, TensorSnapshot, include_weights,
 };
 use proptest::prelude::*;
 
@@ -84,4 +84,26 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn sharded_safetensors_open_by_their_folder_and_give_a_part_and_a_slice() {
+    let (folder, values) = (tempfile::tempdir().unwrap(), Vec::from_iter(0..200_000));
+    let grid = Tensor::from_slice::<i32>(&values, &[400, 500]).unwrap();
+    let snapshots = vec![
+        TensorSnapshot::from_tensor("model.grid", &grid),
+        TensorSnapshot::from_tensor("turned", &grid.transpose(0, 1).unwrap()),
+    ];
+    let (sender, reports) = std::sync::mpsc::channel();
+    let report = move |done, total| sender.send((done, total)).map_err(|error| Error::Aborted(error.into()));
+    let mut store =
+        Store::from_file(folder.path().join("net")).format(Format::Safetensors).max_shard_size(1).progress(report);
+    assert_eq!(store.save_snapshots(snapshots).unwrap().path, Some(folder.path().join("net.safetensors.index.json")));
+    assert_eq!(reports.try_iter().last(), Some((1_600_000, 1_600_000)));
+
+    let part = Store::from_file(folder.path()).key("model");
+    assert_eq!((part.keys().unwrap(), part.get_files().unwrap().len()), (vec!["grid".into()], 2));
+    let column = [Subscript::Range { start: None, end: None, step: -150 }, Subscript::At(7)];
+    let slice = part.get_snapshot("grid").unwrap().unwrap().slice(&column).unwrap();
+    assert_eq!(slice.to_tensor().unwrap().to_vec::<i32>().unwrap(), [199_507, 124_507, 49_507]);
 }
