@@ -195,8 +195,8 @@ class _Outline:
     def __init__(
         self, model: torch.nn.Module, slots: Mapping[str, _native.Tensor], kinds: Mapping[type, str] | None
     ) -> None:
-        for kind in set((kinds or {}).values()) - set(_KINDS.values()):
-            raise InvalidValueError(f"the kind {kind!r} is none of {sorted(_KINDS.values())}")
+        for stray in set((kinds or {}).values()) - set(_KINDS.values()):
+            raise InvalidValueError(f"the kind {stray!r} is none of {sorted(_KINDS.values())}")
         known = {**_KINDS, **(kinds or {})}
         nodes: dict[str, tuple[str, str | None, list[Any], list[Any]]] = {}
         for path, module in model.named_modules(remove_duplicate=False):
