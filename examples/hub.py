@@ -5,10 +5,17 @@ from pathlib import Path
 import huggingface_hub
 import tokenizers
 
+import fatwood as fw
+
 
 def weights(model: str) -> Path:
-    """The model's weights in Hugging Face's cache, from where they are mapped as they are."""
-    return Path(huggingface_hub.hf_hub_download(model, "model.safetensors"))
+    """The model's weights as a `.bpk`, converted once: the misaligned tensors of older uploads cannot be mapped."""
+    source = Path(huggingface_hub.hf_hub_download(model, "model.safetensors"))
+    revision = source.parent.name
+    path = huggingface_hub.cached_assets_path("fatwood", namespace=model) / f"{revision}.bpk"
+    if not path.exists():
+        fw.convert(source, path, overwrite=True)
+    return path
 
 
 def tokenizer(model: str) -> tokenizers.Tokenizer:

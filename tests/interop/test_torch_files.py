@@ -103,7 +103,12 @@ def test_a_training_checkpoint(saved):
     assert_identical(fw.load(path, key="optimizer.state.1"), optimizer.state[model.bias])
     assert_identical(fw.load(path, key="live.optimizer.state.1"), optimizer.state[model.bias])
     store = fw.open(path)
-    assert (store.scalars, store.ignored) == ({"loss": 0.25}, {"args": "argparse.Namespace", "rng.1": "numpy.ndarray"})
+    assert store.scalars == {"loss": 0.25}
+    assert store.ignored == {
+        "args": "argparse.Namespace",
+        "rng.1": "numpy.ndarray",
+        "live.milestones": "collections.Counter",
+    }
 
 
 @pytest.mark.filterwarnings("ignore")
