@@ -20,9 +20,15 @@ def _loopback_bytes() -> int:
     return int(Path("/proc/net/dev").read_text().partition(" lo:")[2].split()[0])
 
 
+def _second_quarter(shape: tuple[int, ...]) -> tuple[slice, ...]:
+    """Of the first axis that is longer than 1: GPT-2's masks have two before their rows."""
+    axis = next(axis for axis, size in enumerate(shape) if size > 1)
+    return (*[slice(None)] * axis, slice(shape[axis] // 4, shape[axis] // 2))
+
+
 def quarter_of_the_rows(workspace: Workspace) -> str:
     data, url = workspace.gpt2, "s3://weights/gpt2.bpk"
-    rows = {name: slice(len(array) // 4, max(1, len(array) // 2)) for name, array in data.arrays.items()}
+    rows = {name: _second_quarter(array.shape) for name, array in data.arrays.items()}
     with servers.s3() as settings, mock.patch.dict(os.environ, settings):
         boto3.client("s3").create_bucket(Bucket="weights")
         fw.save(data.arrays, url)
