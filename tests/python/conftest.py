@@ -1,3 +1,5 @@
+import signal
+
 import hypothesis
 import pytest
 
@@ -8,3 +10,9 @@ hypothesis.settings.load_profile("repeatable")
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.bpk"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _hear_ctrl_c():
+    """A shell starts a background job with SIGINT ignored, which the processes that tests interrupt would inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
