@@ -1,13 +1,17 @@
 """s3://, against moto's server."""
 
+import contextlib
 import os
+import threading
+import time
 import uuid
 
 import boto3
 import pytest
 
 import fatwood as fw
-from support import assert_same, assert_same_state, normal, servers
+from fatwood._remote.objects import Objects
+from support import assert_same, assert_same_state, normal, run_python, servers
 
 SMALL = {"a": normal(100), "b": normal(100, seed=1)}
 LARGE = {"large": normal(5000, 1000), **SMALL}
@@ -56,6 +60,56 @@ def test_a_save_is_a_multipart_upload_of_the_same_file(bucket, path):
     assert_same(fw.open(bucket / "run 1/model.bpk")["large"][1000:1100, ::7], LARGE["large"][1000:1100, ::7])
 
 
+def test_progress_may_use_the_store_in_the_middle_of_an_upload(bucket):
+    fw.save(SMALL, bucket / "other.bpk")
+    calls = set()
+
+    def look_elsewhere(done, total):
+        assert_same_state(fw.load(bucket / "other.bpk"), SMALL)
+        calls.add((threading.get_ident(), len(bucket.unfinished())))
+        time.sleep(0.03)  # So that the next report is due.
+
+    fw.save(LARGE, bucket / "model.bpk", progress=look_elsewhere)
+    assert calls == {(threading.get_ident(), 0), (threading.get_ident(), 1)}
+    assert_same_state(fw.load(bucket / "model.bpk"), LARGE)
+
+
+def test_an_upload_that_the_server_refuses_is_an_error(bucket):
+    def remove_the_bucket(done, total):
+        with contextlib.suppress(bucket.client.exceptions.NoSuchBucket):
+            if bucket.unfinished():
+                bucket.client.delete_bucket(Bucket=bucket.name)
+        time.sleep(0.03)
+
+    with pytest.raises(OSError, match=r"model\.bpk"):
+        fw.save(
+            LARGE,
+            bucket / "model.bpk",
+            progress=remove_the_bucket,
+            storage_options={"retry_config": {"max_retries": 0}},
+        )
+
+
+def test_an_upload_finishes_where_no_thread_can_start(bucket, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    fw.save(LARGE, bucket / "model.bpk")
+    assert_same_state(fw.load(bucket / "model.bpk"), LARGE)
+
+
+def test_uploads_finish_while_the_interpreter_exits(bucket):
+    code = """
+        import atexit, sys, fatwood as fw
+        state = {"x": fw.ones(3 << 20)}
+        fw.save_async(state, sys.argv[1] + "late.bpk")
+        atexit.register(fw.save, state, sys.argv[1] + "last.bpk")
+    """
+    run_python(code, bucket / "")
+    assert {key: tag[-3:] for key, tag in bucket.objects().items()} == {"late.bpk": '-2"', "last.bpk": '-2"'}
+
+
 @pytest.mark.parametrize("state", [SMALL, LARGE], ids=["one part", "several"])
 def test_nothing_is_replaced_without_overwrite_even_by_a_race(state, bucket):
     def get_there_first(done, total):
@@ -70,8 +124,6 @@ def test_nothing_is_replaced_without_overwrite_even_by_a_race(state, bucket):
 
 @pytest.mark.parametrize("max_shard_size", [None, 500])
 def test_an_interrupted_upload_leaves_the_old_checkpoint_and_no_parts(max_shard_size, bucket, monkeypatch):
-    from fatwood._remote.objects import Objects
-
     def interrupt(count):
         raise KeyboardInterrupt
 
@@ -115,8 +167,6 @@ def test_storage_options_reach_the_client(bucket, monkeypatch):
 
 
 def test_a_file_and_shards_that_are_saved_at_once_do_not_remove_each_other(bucket, monkeypatch):
-    from fatwood._remote.objects import Objects
-
     url, put = bucket / "model.bpk", Objects.put
 
     def put_and_be_overtaken(self, *arguments):

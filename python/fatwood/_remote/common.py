@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import os
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
@@ -34,6 +36,10 @@ def persistently(fetch: Callable[[], T]) -> T:
         return fetch()
     except Dropped as error:
         raise ConnectionError(*error.args) from None
+
+
+def missing(url: str) -> FileNotFoundError:
+    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url)
 
 
 def changed(url: str) -> FormatError:

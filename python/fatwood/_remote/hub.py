@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +14,7 @@ from huggingface_hub import errors
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from fatwood._errors import InvalidValueError
-from fatwood._remote.common import Dropped, Ranged, persistently
+from fatwood._remote.common import Dropped, Ranged, missing, persistently
 
 OPTIONS = {"token", "endpoint", "cache_dir"}
 TIMEOUT = 60
@@ -68,7 +67,7 @@ class Repository:
     def open(self, key: str) -> str | Ranged:
         commit, files = self._commit
         if key not in files:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.root + key)
+            raise missing(self.root + key)
         cached = hf.try_to_load_from_cache(self.name, key, cache_dir=self.cache, revision=commit)
         if isinstance(cached, str):
             return cached

@@ -17,7 +17,8 @@ from obstore import exceptions
 from obstore.store import HTTPStore, from_url
 
 from fatwood._errors import Error, InvalidValueError
-from fatwood._remote.common import Dropped, Ranged, changed, persistently
+from fatwood._remote import relay
+from fatwood._remote.common import Dropped, Ranged, changed, missing, persistently
 
 if TYPE_CHECKING:
     from fatwood._typing import BytesLike
@@ -89,9 +90,9 @@ def _translated(url: str, secrets: Sequence[str], otherwise: type[OSError] = OSE
     try:
         yield
     except (FileNotFoundError, exceptions.NotFoundError):
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
+        raise missing(url) from None
     except exceptions.AlreadyExistsError:
-        raise FileExistsError(errno.EEXIST, "File exists; pass overwrite=True to replace it", url) from None
+        raise _taken(url) from None
     except (exceptions.BaseError, ValueError) as error:
         if isinstance(error, Error):
             raise
@@ -105,6 +106,10 @@ def _translated(url: str, secrets: Sequence[str], otherwise: type[OSError] = OSE
         if isinstance(error, exceptions.NotSupportedError):
             raise OSError(errno.ENOTSUP, reason, url) from None
         raise otherwise(f"{url}: {reason}") from None
+
+
+def _taken(url: str) -> FileExistsError:
+    return FileExistsError(errno.EEXIST, "File exists; pass overwrite=True to replace it", url)
 
 
 def _version(meta: Mapping[str, Any]) -> str:
@@ -157,7 +162,7 @@ class Objects:
         return meta["size"], version, read
 
     def _has_changed(self, key: str, version: str) -> bool:
-        with contextlib.suppress(exceptions.BaseError, OSError):
+        with contextlib.suppress(OSError), self._errors(key):
             return _version(obstore.get(self.store, key, options={"range": (0, 1)}).meta) != version
         return False
 
@@ -190,19 +195,6 @@ class Objects:
     def put(self, key: str, path: os.PathLike[str], overwrite: bool, sent: Callable[[int], None]) -> None:
         size = os.path.getsize(path)
         part = max(PART, -(-size // MAX_PARTS))
-        stops: Any = []
-
-        def parts() -> Iterator[bytes]:
-            try:
-                while data := file.read(part):
-                    yield data
-                    sent(len(data))
-            except GeneratorExit:
-                raise
-            except BaseException as error:
-                stops.append(error)
-                raise
-
         # Only an upload of one part can be made on the condition that nothing is there.
         if size > part and not overwrite:
             self._check_free(key)
@@ -212,18 +204,22 @@ class Objects:
                     self.store, key, file.read(), mode="overwrite" if overwrite else "create", use_multipart=False
                 )
                 return
-            try:
+
+            def upload(report: Callable[[int], None]) -> None:
+                def parts() -> Iterator[bytes]:
+                    while data := file.read(part):
+                        yield data
+                        report(len(data))
+
                 obstore.put(self.store, key, parts(), use_multipart=True, chunk_size=part, max_concurrency=8)
-            except BaseException:
-                # obstore wraps what the parts raise, which may be an interrupt.
-                if stops:
-                    raise stops.pop() from None
-                raise
+
+            # obstore asks for the parts from inside its runtime, where a callback that used obstore would panic.
+            relay.run(upload, sent)
 
     def _check_free(self, key: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self.open(key)
-            raise FileExistsError(errno.EEXIST, "File exists; pass overwrite=True to replace it", self.root + key)
+            raise _taken(self.root + key)
 
     def remove(self, key: str) -> None:
         with contextlib.suppress(FileNotFoundError), self._errors(key):
