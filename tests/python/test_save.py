@@ -176,12 +176,14 @@ def test_passing_one_of_burns_limits_warns():
 @pytest.mark.parametrize("state", ["{'a': big.T}", "[fw.TensorSnapshot.from_tensor('a', big).to('float16')]", "lazy"])
 def test_the_writer_needs_under_64_mib(path, state):
     code = f"""
-        import resource, sys, fatwood as fw
+        import sys, fatwood as fw
+        # Not ru_maxrss, which starts at the peak of the parent process.
+        peak = lambda: int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
         big = fw.ones(8192, 8192)
         lazy = [fw.TensorSnapshot.from_closure(str(n), lambda: fw.ones(1 << 20), "float32", 1 << 20) for n in range(64)]
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = peak()
         fw.save({state}, sys.argv[1])
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+        print(peak() - before)
     """
     assert int(run_python(code, path)) < 64 * 1024
     assert path.stat().st_size > 128 << 20
