@@ -1,7 +1,6 @@
 """These tests run on a real GPU, or with `make test-cuda` on the stand-in driver in `stand_in`."""
 
 import gc
-import signal
 
 import pytest
 
@@ -32,18 +31,7 @@ def _checked_driver():
 
 
 @pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.bpk"
-
-
-@pytest.fixture
 def second():
     if fw.cuda.device_count() < 2:
         pytest.skip("it needs two GPUs")
     return "cuda:1"
-
-
-@pytest.fixture(autouse=True, scope="session")
-def _hear_ctrl_c():
-    """A shell starts a background job with SIGINT ignored, which the processes that tests interrupt would inherit."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)

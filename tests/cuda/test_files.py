@@ -86,9 +86,7 @@ def test_a_quantized_layer_loads_from_either_layout(path):
 @pytest.mark.parametrize("place", [0.1, 0.874, 0.9999])
 def test_checksums_are_checked_on_the_way(place, transposes, path):
     fw.save({"a": noise((1501, 1600))}, path)
-    damaged = bytearray(path.read_bytes())
-    damaged[int(place * len(damaged))] ^= 1
-    path.write_bytes(damaged)
+    flip(path, int(place * path.stat().st_size))
     options = {"from_adapter": lambda one: one.transpose(0, 1)} if transposes else {}
     with pytest.raises(fw.ChecksumError, match='"a" is damaged'):
         fw.load(path, device="cuda", **options)
@@ -149,7 +147,7 @@ def test_the_ring_neither_passes_its_limit_nor_frees_slabs():
     assert narrow[-1].item() == 1
 
 
-def test_host_memory_does_not_grow_with_the_model(path, tmp_path):
+def test_host_memory_does_not_grow_with_the_model(path, folder):
     row = noise(16384)
     fw.save({"weight": np.broadcast_to(row, (10240, 16384))}, path, durable=False)
     code = """
@@ -164,10 +162,8 @@ def test_host_memory_does_not_grow_with_the_model(path, tmp_path):
         layer.save(sys.argv[2], durable=False)
         print(kilobytes("VmHWM") - before)
     """
-    assert int(run_python(code, path, tmp_path / "back.bpk")) < 512 << 10 < path.stat().st_size >> 10
-    assert_same(fw.load(tmp_path / "back.bpk")["weight"][:, -1], row)
-    for big in tmp_path.iterdir():
-        big.unlink()
+    assert int(run_python(code, path, folder / "back.bpk")) < 512 << 10 < path.stat().st_size >> 10
+    assert_same(fw.load(folder / "back.bpk")["weight"][:, -1], row)
 
 
 def test_a_closure_runs_once_for_all_the_parts_of_its_tensor():

@@ -13,13 +13,6 @@ from oracle import assert_identical
 MODELS = ["openai-community/gpt2", "google-t5/t5-small", "openai/whisper-tiny"]
 
 
-@pytest.fixture
-def folder(tmp_path):
-    yield tmp_path
-    for file in tmp_path.iterdir():
-        file.unlink()
-
-
 @pytest.mark.parametrize("name", MODELS)
 def test_a_real_model_in_every_format(name, folder):
     original = hf_hub_download(name, "model.safetensors")

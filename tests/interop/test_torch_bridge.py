@@ -7,9 +7,7 @@ from torch import nn
 
 import fatwood as fw
 from oracle import assert_identical
-from support import FIXTURES, ROOT, assert_same_state, flip, linux_only, mapped_file, models
-
-MNIST = ROOT.parent / "shared/data/burn-mnist"
+from support import FIXTURES, MNIST, assert_same_state, flip, linux_only, mapped_file, models, needs_mnist
 
 
 class Net(nn.Module):
@@ -19,11 +17,6 @@ class Net(nn.Module):
         self.head.weight = self.embedding.weight
         self.body = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.BatchNorm1d(4), nn.Linear(4, 4))
         self.turned = nn.Parameter(torch.randn(3, 5).T, requires_grad=False)
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.bpk"
 
 
 @pytest.mark.parametrize("extension", [".bpk", ".safetensors"])
@@ -73,7 +66,7 @@ def test_a_file_that_burn_wrote_loads_as_into_our_own_modules():
     )
 
 
-@pytest.mark.skipif(not MNIST.exists(), reason="Burn's MNIST model is not beside this checkout")
+@needs_mnist
 def test_burns_mnist_model_runs_in_torch():
     def block(inputs):
         return nn.ModuleDict({"conv": nn.Conv2d(inputs, 64, 3), "norm": nn.BatchNorm2d(64)})

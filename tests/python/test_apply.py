@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import fatwood as fw
-from support import bpk, models
+from support import models
+from support.damage import flipped
 from support.models import Holder, contents, linear, parameter, to_bytes
 
 
@@ -41,7 +42,7 @@ def test_a_failed_load_changes_nothing(fault):
     }
     file = to_bytes({"weight": parameter(2, 2), **bias[fault]})
     with pytest.raises(fw.ChecksumError if fault == "damage" else fw.ApplyError, match="bias"):
-        model.load(bpk.flipped(file, len(file) - 1) if fault == "damage" else file, verify=True)
+        model.load(flipped(file, len(file) - 1) if fault == "damage" else file, verify=True)
     assert (contents(model), model.weight.id, model.weight.data_ptr()) == before
 
 

@@ -1,4 +1,3 @@
-import contextlib
 import json
 import os
 import subprocess
@@ -215,7 +214,7 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_none(path):
     termios.tcsetwinsize(theirs, (24, 120))
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=theirs, check=True)
     os.close(theirs)
-    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+    with open(ours, "rb", buffering=0) as terminal:
         shown = terminal.read(10_000)
     assert b"B/s" in shown
 

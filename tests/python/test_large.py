@@ -45,13 +45,6 @@ sys.exit(fatwood._cli.main())
     return json.loads(done.stdout)
 
 
-@pytest.fixture
-def folder(tmp_path):
-    yield tmp_path
-    for file in tmp_path.iterdir():
-        file.unlink()
-
-
 def test_one_tensor_of_four_times_the_cap_is_converted_verified_and_compared(folder):
     rows, columns = 4 * CAP // 40_000, 10_000
     source, target, turned = folder / "a.safetensors", folder / "b.bpk", folder / "c.bpk"

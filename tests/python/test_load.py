@@ -12,6 +12,7 @@ import pytest
 
 import fatwood as fw
 from support import assert_same, bpk, linux_only, mapped_file, normal, run_python
+from support.damage import flipped
 from support.models import to_bytes
 
 STATE = {"weight": normal(300, 500), "step": np.array(3), "bias": normal(7)}
@@ -144,7 +145,7 @@ def test_many_small_tensors_are_read_right(path):
     ],
 )
 def test_damage_is_caught_whenever_bytes_are_checked(path, options, is_caught):
-    path.write_bytes(bpk.flipped(FILE, bpk.data_start(FILE) + 400_000))
+    path.write_bytes(flipped(FILE, bpk.data_start(FILE) + 400_000))
     for source in [path, path.read_bytes()]:
         if is_caught:
             with pytest.raises(fw.ChecksumError, match='tensor "weight"'):
@@ -155,12 +156,12 @@ def test_damage_is_caught_whenever_bytes_are_checked(path, options, is_caught):
 
 def test_converting_a_damaged_store_does_not_give_it_fresh_checksums(path):
     with pytest.raises(fw.ChecksumError):
-        fw.save(fw.open(bpk.flipped(FILE, len(FILE) - 1)), path)
+        fw.save(fw.open(flipped(FILE, len(FILE) - 1)), path)
 
 
 def test_verify_raises_on_damage_and_reports_what_had_no_checksum():
     with pytest.raises(fw.ChecksumError, match='tensor "bias"'):
-        fw.verify(bpk.flipped(FILE, len(FILE) - 1))
+        fw.verify(flipped(FILE, len(FILE) - 1))
     report = fw.verify(bpk.build({"a": ("U8", [1], b"\1")}))
     assert (report.verified, report.unchecked) == ([], ["a"])
 
@@ -254,6 +255,6 @@ def test_a_large_cast_is_right_and_checked(path, zero_copy):
     loaded = fw.load(path, dtype="bfloat16", zero_copy=zero_copy)
     for name, array in state.items():
         assert_same(loaded[name], array if name == "count" else array.astype(ml_dtypes.bfloat16))
-    path.write_bytes(bpk.flipped(path.read_bytes(), 10_000_000))
+    path.write_bytes(flipped(path.read_bytes(), 10_000_000))
     with pytest.raises(fw.ChecksumError, match='"large"'):
         fw.load(path, dtype="bfloat16", zero_copy=zero_copy)

@@ -8,6 +8,7 @@ import pytest
 
 import fatwood as fw
 from support import bpk, models
+from support.damage import flips
 from support.models import to_bytes
 
 GOOD = {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}
@@ -46,14 +47,13 @@ def test_no_flipped_bit_gives_a_wrong_result():
         return {name: tensor.tolist() for name, tensor in state.items()}, state.metadata, state.layout
 
     expected, harmless = everything(SMALL), 0
-    for position in range(len(SMALL)):
-        for bit in range(8):
-            try:
-                found = everything(bpk.flipped(SMALL, position, bit))
-            except fw.FormatError:
-                continue
-            assert found == expected
-            harmless += 1
+    for file in flips(SMALL):
+        try:
+            found = everything(file)
+        except fw.FormatError:
+            continue
+        assert found == expected
+        harmless += 1
     padding = len(SMALL) - bpk.head_len(SMALL) - 8 - 24
     assert harmless == 8 * padding
 
@@ -61,15 +61,12 @@ def test_no_flipped_bit_gives_a_wrong_result():
 def test_no_flipped_bit_crashes_the_parser_when_nothing_is_verified():
     file = to_bytes({"q": fw.ones(2, 8).quantize(4, block=8), "b": fw.tensor([True])}, scalars={"s": 1})
     refused = 0
-    for position in range(bpk.head_len(file)):
-        for bit in range(8):
-            try:
-                [
-                    tensor.dequantize().tolist()
-                    for tensor in fw.load(bpk.flipped(file, position, bit), verify=False).values()
-                ]
-            except fw.Error:
-                refused += 1
+    for damaged in flips(file, bpk.head_len(file)):
+        try:
+            for tensor in fw.load(damaged, verify=False).values():
+                tensor.dequantize().tolist()
+        except fw.Error:
+            refused += 1
     assert refused > 1000
 
 

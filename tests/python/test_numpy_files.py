@@ -1,4 +1,3 @@
-import io
 import struct
 import zipfile
 
@@ -6,14 +5,10 @@ import numpy as np
 import pytest
 
 import fatwood as fw
-from support import DTYPES, assert_same, assert_same_state, normal, pt, sample
+from support import DTYPES, assert_same, assert_same_state, normal, pt, sample, written
+from support.damage import flips, refusals
 
 NUMPY_DTYPES = [dtype for dtype in DTYPES if dtype != "bfloat16"] + ["complex64", "complex128"]
-
-
-def written(save, *arguments, **arrays):
-    save(file := io.BytesIO(), *arguments, **arrays)
-    return file.getvalue()
 
 
 def npy(header, data=b""):
@@ -110,14 +105,6 @@ def test_a_member_cannot_declare_more_than_deflate_gives():
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_with_verify_no_flipped_bit_gives_a_wrong_value(save):
-    data, refused = written(save, a=np.float32([[1, 2]])), 0
-    for bit in range(8 * len(data)):
-        flipped = bytearray(data)
-        flipped[bit // 8] ^= 1 << bit % 8
-        try:
-            state = fw.load(flipped, verify=True)
-        except fw.FormatError:
-            refused += 1
-        else:
-            assert_same_state(state, {"a": np.float32([[1, 2]])})
-    assert refused > 4 * len(data)
+    state = {"a": np.float32([[1, 2]])}
+    data = written(save, **state)
+    assert refusals(flips(data), state) > 4 * len(data)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import fatwood as fw
 from fatwood import nn
 from support import assert_same, assert_same_state, normal, pt, sample
+from support.damage import cuts, flips, refusals
 from support.extremes import laughs
 from support.pt import Global, Storage, tensor
 
@@ -184,19 +185,8 @@ def test_with_verify_no_cut_or_flipped_bit_gives_a_wrong_value(compression):
     storage = Storage(np.float32([1, 2, 3]))
     data = pt.file({"a": storage.view((2,), (1,)), "b": storage.view((2,), (1,), 1)}, compression=compression)
     assert fw.verify(data).verified == ["a", "b"]
-    damaged = [data[:length] for length in range(len(data))]
-    damaged += [
-        data[: bit // 8] + bytes([data[bit // 8] ^ 1 << bit % 8]) + data[bit // 8 + 1 :] for bit in range(8 * len(data))
-    ]
-    refused = 0
-    for bad in damaged:
-        try:
-            state = fw.load(bad, verify=True)
-        except fw.FormatError:
-            refused += 1
-        else:
-            assert_same_state(state, expected)
-    assert refused > len(damaged) // 2
+    damaged = cuts(data) + flips(data)
+    assert refusals(damaged, expected) > len(damaged) // 2
 
 
 def test_the_zips_own_checksums_are_checked_wherever_bytes_are_copied(path):

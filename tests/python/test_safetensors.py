@@ -9,6 +9,7 @@ import pytest
 import fatwood as fw
 from fatwood import nn
 from support import assert_same, normal
+from support.damage import flips
 
 
 def entry(start, end, shape=None, dtype="U8"):
@@ -113,9 +114,7 @@ def test_no_cut_or_flipped_bit_gets_past_as_anything_but_an_error_or_a_load():
         with pytest.raises(fw.FormatError):
             fw.load(data[:length])
     refused = 0
-    for bit in range(8 * (len(data) - 9)):
-        flipped = bytearray(data)
-        flipped[bit // 8] ^= 1 << bit % 8
+    for flipped in flips(data, -9):
         try:
             assert [tensor.nbytes for tensor in fw.load(flipped).values()] == [8, 1]
         except fw.FormatError:

@@ -7,6 +7,7 @@ import pytest
 
 import fatwood as fw
 from support import DTYPES, assert_same, assert_same_state, models, normal, sample
+from support.damage import cuts, flips, refusals
 from support.models import contents
 
 
@@ -88,20 +89,8 @@ def test_a_later_record_is_refused():
 def test_with_verify_no_cut_or_flipped_bit_gives_a_wrong_value():
     state = {"a": (one := fw.tensor(normal(3))), "b": one, "c": fw.tensor([True])}
     data = written(state)
-    for length in range(len(data)):
-        with pytest.raises(fw.FormatError):
-            fw.load(data[:length])
-    refused = 0
-    for bit in range(8 * len(data)):
-        flipped = bytearray(data)
-        flipped[bit // 8] ^= 1 << bit % 8
-        try:
-            loaded = fw.load(flipped, verify=True)
-        except fw.FormatError:
-            refused += 1
-        else:
-            assert_same_state(loaded, state)
-    assert refused > 7 * len(data)
+    assert refusals(cuts(data), state) == len(data)
+    assert refusals(flips(data), state) > 7 * len(data)
 
 
 def test_packed_rows_count_numbers_in_the_file_and_bytes_in_memory():

@@ -6,12 +6,9 @@ import pytest
 
 import fatwood as fw
 from support import assert_same_state, flip, models, normal, pt
+from support.faults import files
 
 STATE = {"c": normal(100), "a": normal(100, seed=1), "large": normal(500), "none": normal(0), "b": normal(10)}
-
-
-def files(folder):
-    return sorted(file.name for file in folder.iterdir())
 
 
 def foreign(folder, weight_map=None, name="pytorch_model.bin"):

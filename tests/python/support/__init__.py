@@ -1,5 +1,6 @@
 """What the tests share: oracles that are independent of the package, and small models."""
 
+import io
 import subprocess
 import sys
 import textwrap
@@ -11,12 +12,14 @@ import pytest
 
 ROOT = Path(__file__).parents[3]
 FIXTURES = ROOT / "tests/burn/fixtures"
+MNIST = ROOT.parent / "shared/data/burn-mnist"
 
 FLOATS = ["float64", "float32", "float16", "bfloat16"]
 INTEGERS = ["int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8"]
 DTYPES = [*FLOATS, *INTEGERS, "bool"]
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+needs_mnist = pytest.mark.skipif(not MNIST.exists(), reason="Burn's MNIST model is not beside this checkout")
 
 
 def numpy_dtype(name):
@@ -67,6 +70,12 @@ def assert_same_state(found, expected):
     assert list(found) == list(expected)
     for name, tensor in expected.items():
         assert_same(found[name], tensor)
+
+
+def written(save, *arguments, **arrays):
+    """The bytes that one of NumPy's writers makes."""
+    save(file := io.BytesIO(), *arguments, **arrays)
+    return file.getvalue()
 
 
 def flip(path, position, bit=0):

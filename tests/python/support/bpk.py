@@ -48,7 +48,3 @@ def edited(file, change):
     encoded = cbor2.dumps(changed)
     sealed = b"NRUB" + struct.pack("<HI", 1, len(encoded)) + encoded[:-8]
     return assemble(encoded[:-8] + struct.pack("<Q", xxhash.xxh3_64_intdigest(sealed)), file[data_start(file) :])
-
-
-def flipped(file, position, bit=0):
-    return file[:position] + bytes([file[position] ^ 1 << bit]) + file[position + 1 :]

@@ -1,6 +1,5 @@
 """Files past each stated limit, and files of very many tensors within them."""
 
-import io
 import json
 import struct
 import zipfile
@@ -8,7 +7,7 @@ import zipfile
 import numpy as np
 
 import fatwood as fw
-from support import bpk, pt, run_python
+from support import bpk, pt, run_python, written
 from support.models import to_bytes
 
 ONE = np.float32([1])
@@ -30,8 +29,7 @@ def _members(template, count=TOO_MANY):
 
 
 def _inflated():
-    np.savez_compressed(file := io.BytesIO(), a=ONE)
-    data = bytearray(file.getvalue())
+    data = bytearray(written(np.savez_compressed, a=ONE))
     struct.pack_into("<I", data, data.index(b"PK\1\2") + 24, 2**32 - 2)
     return data
 

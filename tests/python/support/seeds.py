@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import io
 import json
 import sys
 import zipfile
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import fatwood as fw
-from support import FIXTURES, normal, pt
+from support import FIXTURES, normal, pt, written
 from support.models import to_bytes
 
 
@@ -62,10 +61,6 @@ def pickle():
 
 
 def numpy():
-    def written(save, *arguments, **arrays):
-        save(file := io.BytesIO(), *arguments, **arrays)
-        return file.getvalue()
-
     arrays = {"a": normal(2, 3).T, "b": np.arange(3, dtype=">i2"), "c": np.zeros(1, [("x", "f4")])}
     return [
         written(np.savez, **arrays),
