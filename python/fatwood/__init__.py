@@ -153,7 +153,7 @@ __all__ = [
     "verify",
     "zeros",
     "zeros_like",
-]  # fmt: skip
+]
 __all__ += _ops.__all__
 
 TYPE_CHECKING = False

@@ -156,7 +156,7 @@ def at(path: Path, options: Mapping[str, object], *, lazily: bool = False) -> _n
 
     from fatwood import _remote
 
-    is_partial = options.get("filter") is not None or options.get("key") is not None
+    is_partial = "filter" in options or "key" in options
     return _remote.store(name, storage_options, lazily=lazily or is_partial).configured(options)
 
 

@@ -13,6 +13,7 @@ from fatwood._cli import convert, demo, diff, inspect, verify
 from fatwood._cli.common import Exit, complain, emit, explain
 
 COMMANDS = {"inspect": inspect, "convert": convert, "verify": verify, "diff": diff, "demo": demo}
+JSON = "print one JSON object, also for an error"
 CODES = """exit codes:
   0  done; the files are sound, or the same
   1  the files differ, or with --strict some tensors have no checksums
@@ -30,14 +31,12 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"fatwood {fatwood.__version__}")
-    parser.add_argument("--json", action="store_true", help="print one JSON object, also for an error")
+    parser.add_argument("--json", action="store_true", help=JSON)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
         own = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(own)
-        own.add_argument(
-            "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object, also for an error"
-        )
+        own.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=JSON)
     return parser
 
 

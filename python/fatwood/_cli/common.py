@@ -49,8 +49,9 @@ class Exit(enum.IntEnum):
 
 
 def explain(error: BaseException) -> str:
-    has_file = isinstance(error, OSError) and error.filename and error.strerror
-    message = f"{error.filename}: {error.strerror}" if has_file and isinstance(error, OSError) else str(error)
+    message = str(error)
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        message = f"{error.filename}: {error.strerror}"
     # What is in quotes may have come from a file.
     parts = re.split(r"""("(?:[^"\\]|\\.)*")""", re.sub(r'\blayout="(burn|pytorch)"', r"--from-layout \1", message))
     for keyword, flag in FLAGS.items():
