@@ -1,4 +1,4 @@
-//! A model's state: tensors, parameters and buffers, saved in Burn's Burnpack format and loaded without a copy.
+//! A model's state: tensors, parameters and buffers, saved as Burnpack or safetensors and loaded without a copy.
 //!
 //! A struct implements [`Module`] to show its [`Parameter`]s and [`Buffer`]s, and a [`Store`] saves and loads it.
 //! [`include_weights!`] puts a file into the program itself.
@@ -14,6 +14,7 @@ pub mod limits;
 #[cfg_attr(not(feature = "python"), allow(dead_code, unused_imports))]
 mod ops;
 mod parallel;
+mod path;
 #[cfg(feature = "python")]
 mod python;
 mod state;

@@ -15,8 +15,6 @@ use crate::tensor::{Array, Geometry, Shape};
 
 /// The longest step between rows that the driver takes.
 const MAX_PITCH: usize = i32::MAX as usize;
-/// The widest dtype.
-const ELEMENT: usize = 8;
 
 /// A box of one array's elements, and its place in a slab.
 pub(super) struct Piece<'a> {
@@ -69,7 +67,9 @@ pub(super) fn plan<'a>(
             let start = open.as_ref().and_then(|batch| batch.pieces.last()).map(|last| {
                 let gap = last.gap_before(&piece).filter(|&gap| gap == 0 || may_bridge && last.is_padded_by(gap));
                 let gap = gap.filter(|gap| (last.bytes.end + gap).is_multiple_of(size));
-                gap.map_or((last.bytes.end.next_multiple_of(ELEMENT), false), |gap| (last.bytes.end + gap, true))
+                gap.map_or((last.bytes.end.next_multiple_of(size.max(size_of::<u64>())), false), |gap| {
+                    (last.bytes.end + gap, true)
+                })
             });
             match open.zip(start).filter(|(_, (start, _))| start + len <= SLAB) {
                 Some((batch, (start, continues))) => {

@@ -254,6 +254,13 @@ impl Index {
         Ok(())
     }
 
+    /// Makes the entries' offsets, which count from `start`, count from the start of the file.
+    pub(super) fn move_data(&mut self, start: u64) {
+        for entry in &mut self.entries {
+            entry.bytes = start + entry.bytes.start..start + entry.bytes.end;
+        }
+    }
+
     /// Works out the order of the data, and refuses tensors that share only some of their bytes.
     pub(super) fn sort_by_offset(&mut self) -> Result<()> {
         let rank = |position, entry: &Entry| u8::from(entry.len() > 0) * 2 + u8::from(entry.leader != position);

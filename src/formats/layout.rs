@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::{fmt, str::FromStr};
 
 use crate::error::{Error, Result, bail};
+use crate::path::covers;
 
 /// A framework's names and shapes for layers. A square weight gives no hint, so this is recorded, never inferred.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,9 +69,9 @@ impl From<Layout> for LayoutMap {
 impl LayoutMap {
     /// Sets the layout of everything at or under `path`. The empty path is the whole file.
     pub fn with(mut self, path: &str, layout: Layout) -> Self {
-        match path {
+        match path.strip_suffix('.').unwrap_or(path) {
             "" => self.whole = Some(layout),
-            _ => drop(self.paths.insert(path.into(), layout)),
+            path => drop(self.paths.insert(path.into(), layout)),
         }
         self
     }
@@ -91,14 +92,9 @@ impl LayoutMap {
         None
     }
 
-    /// Whether `name` lies at or under `path`.
-    pub(crate) fn covers(path: &str, name: &str) -> bool {
-        name.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-    }
-
     /// Refuses a path under which none of `names` lies, since a typo would leave a weight transposed.
     pub(crate) fn check_paths<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
-        match self.paths.keys().find(|path| !names.clone().any(|name| Self::covers(path, name))) {
+        match self.paths.keys().find(|path| !names.clone().any(|name| covers(path, name))) {
             Some(path) => bail!(Value, "the layout names {path:?}, but no tensor lies at or under that path"),
             None => Ok(()),
         }

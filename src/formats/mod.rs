@@ -3,6 +3,7 @@
 mod burnpack;
 mod coding;
 mod format;
+mod head;
 mod index;
 mod layout;
 mod numpy;

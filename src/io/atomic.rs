@@ -8,7 +8,8 @@ use std::time::Duration;
 use tempfile::{Builder, TempPath};
 
 use super::file;
-use super::write::{BLOCK, Sink};
+use super::sink::{Sink, buffered_writers};
+use super::write::BLOCK;
 use crate::error::{Error, Result, bail};
 use crate::parallel;
 
@@ -143,7 +144,7 @@ impl Sink for AtomicFile {
     }
 
     fn writers(&self) -> usize {
-        if self.direct.is_some() { DIRECT_WRITERS } else { parallel::num_threads().min(DIRECT_WRITERS) }
+        if self.direct.is_some() { DIRECT_WRITERS } else { buffered_writers() }
     }
 }
 

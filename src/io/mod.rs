@@ -7,6 +7,7 @@ mod folder_lock;
 mod inflate;
 mod pieces;
 mod read;
+mod sink;
 mod source;
 mod write;
 mod zip;
@@ -18,10 +19,11 @@ pub(crate) use folder_lock::lock_folder;
 pub(crate) use inflate::Deflated;
 pub(crate) use pieces::{Check, Extent, Output};
 pub(crate) use read::{Scratch, read, read_part};
+pub(crate) use sink::{MemorySink, Sink, Spool};
 #[cfg(feature = "python")]
 pub(crate) use source::Remote;
 pub(crate) use source::Source;
-pub(crate) use write::{MemorySink, Sink, Spool, WriteJob, write};
+pub(crate) use write::{WriteJob, write};
 pub(crate) use zip::{Member, Zip};
 
 /// The bytes under one checksum in the files that we write. A chunk stays in a core's cache

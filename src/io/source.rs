@@ -203,6 +203,12 @@ impl Source {
         Ok(())
     }
 
+    /// A copy of `range`, or of as much of it as there is.
+    pub fn read(&self, range: Range<u64>) -> Result<Allocation> {
+        let mut bytes = Allocation::zeroed(range.end.min(self.len).saturating_sub(range.start) as usize)?;
+        self.read_at(&mut bytes, range.start).map(|()| bytes)
+    }
+
     /// A view of each of `ranges`, which are equal or apart. No writable byte is handed out twice.
     pub fn views(&self, ranges: impl ExactSizeIterator<Item = Range<u64>>) -> Result<Vec<Storage>> {
         let within = |range: Range<u64>| range.start as usize..range.end as usize;

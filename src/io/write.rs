@@ -4,17 +4,13 @@
 //! So the checksums cover the very bytes that were written, whatever happens to the tensors meanwhile.
 
 use std::ops::Range;
-use std::path::Path;
-use std::sync::Mutex;
 
-use tempfile::NamedTempFile;
-
-use super::{CHUNK, checksum, file};
+use super::{CHUNK, Sink, checksum};
+use crate::Result;
 use crate::cuda::{self, Download};
+use crate::parallel;
 use crate::parallel::progress::{Counter, Flow};
-use crate::parallel::{self, lock};
-use crate::tensor::{Allocation, Array, DType, Device, HUGE_PAGE, Storage};
-use crate::{Error, Result};
+use crate::tensor::{Allocation, Array, DType, Device, HUGE_PAGE};
 
 /// Writes end on multiples of this, which leaves the file in huge pages in the page cache.
 const WINDOW: usize = HUGE_PAGE;
@@ -24,59 +20,6 @@ const BATCH: usize = 16 << 20;
 const STRIDED_RUN: usize = 8 * CHUNK;
 /// What direct writes are aligned to, in the file and in memory.
 pub(super) const BLOCK: usize = 4096;
-
-/// Somewhere that threads write to at given offsets. What they leave out reads as zeros.
-pub(crate) trait Sink: Sync {
-    fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()>;
-
-    /// How many writers it can keep busy.
-    fn writers(&self) -> usize {
-        parallel::num_threads().min(4)
-    }
-}
-
-/// A sink in memory.
-pub(crate) struct MemorySink(Mutex<Allocation>);
-
-impl MemorySink {
-    pub fn new(len: u64) -> Result<Self> {
-        Ok(Self(Mutex::new(Allocation::zeroed(len.try_into().unwrap_or(usize::MAX))?)))
-    }
-
-    pub fn finish(self) -> Storage {
-        std::mem::take(&mut *lock(&self.0)).share()
-    }
-}
-
-impl Sink for MemorySink {
-    fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        lock(&self.0)[offset as usize..][..bytes.len()].copy_from_slice(bytes);
-        Ok(())
-    }
-}
-
-/// A sink in a temporary file, for what must be complete before it is sent.
-pub(crate) struct Spool(NamedTempFile);
-
-impl Spool {
-    pub fn new(len: u64) -> Result<Self> {
-        let hint = Some("an upload passes through this folder, which TMPDIR chooses");
-        let failed = |source| Error::Io { path: std::env::temp_dir(), source, hint };
-        let spool = NamedTempFile::with_prefix("fatwood-").map_err(failed)?;
-        file::reserve(spool.as_file(), len).map_err(failed)?;
-        Ok(Self(spool))
-    }
-
-    pub fn path(&self) -> &Path {
-        self.0.path()
-    }
-}
-
-impl Sink for Spool {
-    fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        file::write_all_at(self.0.as_file(), bytes, offset).map_err(|error| Error::io(self.path(), error))
-    }
-}
 
 /// Some `elements` of an array to write as `dtype` at `start`, and the place for their chunks' checksums.
 pub(crate) struct WriteJob<'a> {

@@ -188,9 +188,7 @@ impl<'a> Zip<'a> {
     }
 
     fn raw(&self, member: &Member, at_most: u64) -> Result<Allocation> {
-        let mut bytes = Allocation::zeroed((member.bytes.end - member.bytes.start).min(at_most) as usize)?;
-        self.source.read_at(&mut bytes, member.bytes.start)?;
-        Ok(bytes)
+        self.source.read(member.bytes.start..member.bytes.end.min(member.bytes.start.saturating_add(at_most)))
     }
 }
 

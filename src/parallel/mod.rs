@@ -1,19 +1,21 @@
-//! The one place where threads start, and where long work hears of an interrupt.
+//! The one place where threads start.
 //!
 //! Threads that read, write and copy live for one call. Those that compute stay in a [`pool`], since a
 //! forward pass is hundreds of jobs that are each shorter than a thread's start.
 
 mod guarded;
+mod interrupt;
 mod pool;
 pub(crate) mod progress;
 
 pub(crate) use guarded::Guarded;
+#[cfg(feature = "python")]
+pub(crate) use interrupt::{INTERRUPT, STEP_ASIDE};
+pub(crate) use interrupt::{aside, check_interrupt, poll_interrupt, uninterrupted};
 
-use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread::{self, LocalKey};
-use std::time::{Duration, Instant};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
 
 use crate::error::{Result, bail};
 
@@ -22,20 +24,6 @@ const MAX_DEFAULT_THREADS: usize = 16;
 const MAX_THREADS: usize = 1024;
 /// The least work that pays for another thread, in multiply-adds of a matrix product: a few microseconds.
 const THREAD_WORTH: usize = 1 << 18;
-const POLL_INTERVAL: Duration = Duration::from_millis(25);
-
-/// Asked now and then during long work; an error stops the work.
-pub(crate) static INTERRUPT: OnceLock<fn() -> Result<()>> = OnceLock::new();
-
-/// Runs its argument while the caller's other threads can run, as Python's cannot by default. It need not run it.
-pub(crate) static STEP_ASIDE: OnceLock<fn(&mut Errand<'_>)> = OnceLock::new();
-type Errand<'a> = dyn FnMut() + Send + 'a;
-
-thread_local! {
-    static LAST_POLL: Cell<Option<Instant>> = const { Cell::new(None) };
-    static IS_ASIDE: Cell<bool> = const { Cell::new(false) };
-    static DEAF: Cell<bool> = const { Cell::new(false) };
-}
 
 /// Zero until it is first set or asked for.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -61,53 +49,6 @@ pub fn set_num_threads(count: usize) -> Result<()> {
 /// Locks `mutex`. Nothing here leaves shared state half-changed, so poison is ignored.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Fails if the user has asked to stop.
-pub(crate) fn check_interrupt() -> Result<()> {
-    match INTERRUPT.get() {
-        Some(hook) if !DEAF.get() => hook(),
-        _ => Ok(()),
-    }
-}
-
-/// [`check_interrupt`] at a rate that costs nothing, for calling in a loop. It also reports [`progress`].
-pub(crate) fn poll_interrupt() -> Result<()> {
-    let now = Instant::now();
-    match LAST_POLL.get() {
-        Some(last) if now - last < POLL_INTERVAL => Ok(()),
-        _ => {
-            LAST_POLL.set(Some(now));
-            check_interrupt()?;
-            if DEAF.get() { Ok(()) } else { progress::report() }
-        }
-    }
-}
-
-/// Runs `work` with `flag` set on this thread.
-fn flagged<T>(flag: &'static LocalKey<Cell<bool>>, work: impl FnOnce() -> T) -> T {
-    struct Restore(&'static LocalKey<Cell<bool>>, bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            self.0.set(self.1);
-        }
-    }
-    let _restore = Restore(flag, flag.replace(true));
-    work()
-}
-
-/// Runs `work` that may be long although its caller cannot tell, such as a view's or a drop's.
-pub(crate) fn aside<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    let (mut work, mut outcome) = (Some(work), None);
-    let mut once = || outcome = outcome.take().or_else(|| work.take().map(|work| flagged(&IS_ASIDE, work)));
-    STEP_ASIDE.get().filter(|_| !IS_ASIDE.get()).inspect(|step_aside| step_aside(&mut once));
-    once();
-    outcome.unwrap_or_else(|| unreachable!("the work has run"))
-}
-
-/// Runs work that must not stop halfway.
-pub(crate) fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
-    flagged(&DEAF, work)
 }
 
 /// Runs `work` on each task, on up to `threads` threads that each keep a state `S` of their own.

@@ -37,7 +37,9 @@ fn described(mut snapshot: TensorSnapshot, container_stack: Option<Vec<String>>,
     if let Some(stack) = container_stack {
         snapshot = snapshot.with_container_stack(&stack);
     }
-    snapshot.id = tensor_id.map(ParamId).or(snapshot.id);
+    if let Some(id) = tensor_id {
+        snapshot = snapshot.with_id(ParamId(id));
+    }
     PySnapshot(snapshot)
 }
 

@@ -123,9 +123,12 @@ impl Archive {
         }
     }
 
-    /// A unit that only checks all of the entry or base at `position`.
-    pub(super) fn checking(&self, position: u32) -> Unit {
-        self.unit(position, None, stored_dtype(self.index.entry(position)), Policy::default(), true)
+    /// Checks all of each entry or base at `positions`.
+    pub(super) fn check(&self, positions: impl Iterator<Item = u32>) -> Result<()> {
+        let whole =
+            |position| self.unit(position, None, stored_dtype(self.index.entry(position)), Policy::default(), true);
+        let units: Vec<_> = positions.map(whole).collect();
+        io::read(units.iter().map(|unit| (self.extent(unit), Output::Discard)).collect(), false)
     }
 
     /// Checks the wholes that `units` are parts of, where one CRC is all there is. A slice must ask for that.
@@ -137,8 +140,7 @@ impl Archive {
         let mut wholes: HashSet<_> = units.filter(is_wanted).map(|unit| unit.entry).collect();
         wholes.retain(|position| !self.sound.with(|sound| sound.contains(position)));
         if !wholes.is_empty() {
-            let units: Vec<_> = wholes.iter().map(|&position| self.checking(position)).collect();
-            io::read(units.iter().map(|unit| (self.extent(unit), Output::Discard)).collect(), false)?;
+            self.check(wholes.iter().copied())?;
             self.sound.with(|sound| sound.extend(wholes));
         }
         Ok(())

@@ -1,8 +1,8 @@
 //! A save in two steps: taking the values now, and writing them later.
 
+use super::contents::Contents;
 use super::lazy::{Lazy, Origin, Step};
 use super::materialize::evaluate_all;
-use super::save::Contents;
 use super::ties::leaders;
 use super::{Saved, Store, TensorSnapshot};
 use crate::Result;

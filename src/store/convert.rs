@@ -1,21 +1,17 @@
 //! From one checkpoint to another without a module, and with an account of what changed.
 
 use foldhash::{HashMap, HashSet};
-use regex::Regex;
 
 use super::adapters::{Adapter, BurnToPyTorchAdapter, PyTorchToBurnAdapter};
 use super::container::same_kind;
-use super::filter::compile;
+use super::contents::{Contents, collect};
+use super::kinds::name_kinds;
 use super::lazy::{Lazy, Origin, Step};
-use super::module::cuts;
-use super::save::{Contents, collect};
+use super::options::float_dtype;
 use super::{PathFilter, Saved, Store, TensorSnapshot};
 use crate::error::{Result, bail};
+use crate::path::split_last;
 use crate::{DType, Dialect, Layout, LayoutMap};
-
-/// The last parts of the names that differ between the layouts, or whose tensors do.
-const AFFECTED: [&str; 8] =
-    ["weight", "gamma", "beta", "alpha", "in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight"];
 
 const KINDS: [&str; 9] = [
     "Linear",
@@ -58,9 +54,7 @@ pub(crate) struct Change {
 impl Store {
     /// Streams the tensors of `source` into this store.
     pub(crate) fn convert(&mut self, source: &Self, recipe: &Recipe) -> Result<(Vec<Change>, Saved)> {
-        if let Some(dtype) = recipe.dtype.filter(|dtype| !dtype.is_float()) {
-            bail!(Type, "dtype= casts floating-point tensors, so it cannot be {dtype}");
-        }
+        float_dtype(recipe.dtype)?;
         let (mut contents, listing) = (source.contents()?, source.listing()?);
         let index = &listing.archive.index;
         let stored_name =
@@ -88,7 +82,7 @@ impl Store {
             contents = Contents { snapshots, labels, tree: None };
         }
 
-        let module = |snapshot: &TensorSnapshot| cuts(snapshot.full_path()).next().unwrap_or_default().0.to_owned();
+        let module = |snapshot: &TensorSnapshot| split_last(snapshot.full_path()).0.to_owned();
         let is_scaled = |snapshot: &&TensorSnapshot| {
             snapshot.dtype().is_some_and(|dtype| dtype.is_for_storage() && !dtype.is_complex())
         };
@@ -160,7 +154,7 @@ impl Quantization {
         let is_matrix = snapshot.shape().len() == 2 && snapshot.dtype().is_some_and(DType::is_float);
         match &self.filter {
             Some(filter) => Ok(is_matrix && filter.matches(snapshot.full_path(), "")?),
-            None => Ok(is_matrix && snapshot.full_path().rsplit('.').next() == Some("weight")),
+            None => Ok(is_matrix && split_last(snapshot.full_path()).1 == "weight"),
         }
     }
 }
@@ -183,56 +177,4 @@ impl Change {
             _ => {}
         }
     }
-}
-
-/// Puts each snapshot inside the modules that `kinds` name, and refuses to guess at any that matters.
-fn name_kinds(snapshots: &mut [TensorSnapshot], kinds: &[(String, String)]) -> Result<()> {
-    let patterns = kinds.iter().map(|(pattern, _)| compile(pattern)).collect::<Result<Vec<_>>>()?;
-    let attention = |number: usize| same_kind(&kinds[number].1, "MultiheadAttention");
-    let parent = |path: &str| cuts(path).next().unwrap_or_default().0.to_owned();
-    // A pattern that is found in the name of a tensor gives its kind to the module, and so to the bias as well.
-    let (mut modules, mut is_used) = (HashMap::<String, usize>::default(), vec![false; kinds.len()]);
-    for path in snapshots.iter().map(TensorSnapshot::full_path) {
-        for (number, pattern) in patterns.iter().enumerate() {
-            let outermost = |pattern: &Regex| {
-                cuts(path)
-                    .map(|(module, _)| module)
-                    .filter(|module| pattern.is_match(module) && !module.is_empty())
-                    .last()
-            };
-            let module = match attention(number) {
-                true => outermost(pattern).map(String::from).or_else(|| pattern.is_match("").then(String::new)),
-                false => Some(parent(path)).filter(|parent| pattern.is_match(path) || pattern.is_match(parent)),
-            };
-            if let Some(module) = module {
-                is_used[number] = true;
-                modules.entry(module).and_modify(|known| *known = number.min(*known)).or_insert(number);
-            }
-        }
-    }
-    if let Some(((pattern, kind), _)) = kinds.iter().zip(is_used).find(|(_, is_used)| !is_used) {
-        bail!(Value, "the pattern {pattern:?} for {kind} layers matches no tensor");
-    }
-    let mut unknown = Vec::new();
-    for snapshot in snapshots {
-        let path = snapshot.full_path().to_owned();
-        let mut around = cuts(&path).map(|(module, _)| modules.get(module).copied());
-        let (own, outer) = (around.next().flatten(), around.next().flatten().filter(|&number| attention(number)));
-        let stack: Vec<_> = outer.into_iter().chain(own).map(|number| kinds[number].1.as_str()).collect();
-        let (leaf, rank) = (path.rsplit('.').next().unwrap_or_default(), snapshot.shape().len());
-        if stack.is_empty() && AFFECTED.contains(&leaf) && rank <= 2 {
-            unknown.push(path.clone());
-        }
-        *snapshot = snapshot.clone().with_container_stack(if stack.is_empty() { &["Module"] } else { &stack[..] });
-    }
-    if !unknown.is_empty() {
-        bail!(
-            Value,
-            "a file does not say which layers are linear, embeddings or norms, and their layouts differ; no pattern \
-             names the kind of {} tensors, such as {:?}",
-            unknown.len(),
-            &unknown[..unknown.len().min(6)]
-        );
-    }
-    Ok(())
 }

@@ -1,4 +1,4 @@
-//! The one way in which a file's tensors come into the host's memory: viewed where they can be, and otherwise read.
+//! Giving a file's tensors memory of their own on the host: viewed where they can be, and otherwise read.
 
 use foldhash::HashMap;
 

@@ -45,7 +45,7 @@ pub(crate) unsafe fn fill(pairs: &[(TensorSnapshot, Array)]) -> Result<()> {
             let bytes = unsafe { stream.target.storage().bytes_mut(stream.target.byte_span()) };
             (stream.archive.extent(&stream.unit), Output::Into(bytes))
         });
-        io::read(jobs.collect(), true)
+        io::read(jobs.collect(), streams.iter().all(|stream| stream.unit.policy.zero_copy != Some(false)))
     })?;
     for (snapshot, target) in rest {
         let source = evaluate_all(&[snapshot], true)?.swap_remove(0).as_array()?;

@@ -11,6 +11,7 @@ use super::module::Tree;
 use super::options::Options;
 use super::{KeyRemapper, TensorSnapshot};
 use crate::formats::Index;
+use crate::path::covers;
 use crate::{Error, LayoutMap, Result};
 
 pub(super) struct Listing {
@@ -39,9 +40,9 @@ fn no_such_key(index: &Index, key: &str) -> Error {
     const LISTED: usize = 12;
     let names = || index.order().iter().map(|&position| index.name(index.entry(position)));
     let mut outer = key.rmatch_indices('.').map(|(dot, _)| &key[..dot]);
-    let known = outer.find(|outer| names().any(|name| LayoutMap::covers(outer, name)));
+    let known = outer.find(|outer| names().any(|name| covers(outer, name)));
     let (mut parts, skipped) = (Vec::new(), known.map_or(0, |known| known.len() + 1));
-    for name in names().filter(|name| known.is_none_or(|known| LayoutMap::covers(known, name))) {
+    for name in names().filter(|name| known.is_none_or(|known| covers(known, name))) {
         let part = name.get(skipped..).and_then(|rest| rest.find('.')).map_or(name, |dot| &name[..skipped + dot]);
         parts.extend((parts.len() < LISTED && !parts.contains(&part)).then_some(part));
     }

@@ -46,11 +46,11 @@ pub(super) fn split_key(key: &str) -> (&str, &str) {
 }
 
 impl Location {
-    /// Reads the index. With `auto_extension`, a path without one may stand for the `.bpk` beside it.
-    pub fn open(&self, auto_extension: bool, verify: bool) -> Result<Archive> {
+    /// Reads the index. A path without an extension may stand for the file with `extension` beside it.
+    pub fn open(&self, extension: Option<&str>, verify: bool) -> Result<Archive> {
         let source = match self {
-            Self::File(path) => return open_steadily(|| find_file(path, auto_extension), verify),
-            Self::Remote(bucket, key) => return open_steadily(|| find_object(bucket, key, auto_extension), verify),
+            Self::File(path) => return open_steadily(|| find_file(path, extension), verify),
+            Self::Remote(bucket, key) => return open_steadily(|| find_object(bucket, key, extension), verify),
             Self::Zip(archive, member) => Arc::new(Source::open_zip_member(archive, member)?),
             Self::Open(source) | Self::Memory(Some(source)) => source.clone(),
             Self::Memory(None) => bail!(Value, "the store is empty; save into it first"),
@@ -113,9 +113,9 @@ pub(super) fn holds_checkpoint(path: &Path) -> bool {
     path.is_dir() && LocalFolder(path.into()).list().is_ok_and(|files| matches!(choose(&files), Ok(Some(_))))
 }
 
-fn find_file(path: &Path, auto_extension: bool) -> Result<Found> {
-    let exists = |extended: &PathBuf| auto_extension && (extended.exists() || index_of(extended).exists());
-    let path = match with_default_extension(path, "bpk").filter(exists) {
+fn find_file(path: &Path, extension: Option<&str>) -> Result<Found> {
+    let exists = |extended: &PathBuf| extended.exists() || index_of(extended).exists();
+    let path = match extension.and_then(|extension| with_default_extension(path, extension)).filter(exists) {
         Some(extended) if path.is_file() || holds_checkpoint(path) => bail!(
             Value,
             "both {} and {} exist; name the second in full, or pass auto_extension=False for the first",
@@ -143,15 +143,18 @@ fn current_snapshot(folder: &Path) -> Option<PathBuf> {
     (commit.trim().bytes().all(|digit| digit.is_ascii_hexdigit()) && snapshot.is_dir()).then_some(snapshot)
 }
 
-fn find_object(bucket: &Arc<dyn Bucket>, key: &str, auto_extension: bool) -> Result<Found> {
+fn find_object(bucket: &Arc<dyn Bucket>, key: &str, extension: Option<&str>) -> Result<Found> {
     let folder = |prefix: String| Arc::new(RemoteFolder(bucket.clone(), prefix));
     let (prefix, name) = split_key(key);
     if name.is_empty() {
         return find_in(folder(prefix.into()), &bucket.url(key));
     }
     let mut found = file_or_index(|suffix| bucket.open(&[key, suffix].concat()));
-    if auto_extension && !name.contains('.') && found.as_ref().is_err_and(Error::is_not_found) {
-        found = file_or_index(|suffix| bucket.open(&[key, ".bpk", suffix].concat()))
+    if let Some(extension) = extension
+        && !name.contains('.')
+        && found.as_ref().is_err_and(Error::is_not_found)
+    {
+        found = file_or_index(|suffix| bucket.open(&[key, ".", extension, suffix].concat()))
             .or_else(|error| if error.is_not_found() { found } else { Err(error) });
     }
     let inside = folder(format!("{key}/"));

@@ -8,6 +8,7 @@ mod archive;
 mod capture;
 mod commit;
 mod container;
+mod contents;
 #[cfg(feature = "python")]
 mod convert;
 #[cfg(feature = "python")]
@@ -16,6 +17,8 @@ mod fetch;
 #[cfg(feature = "python")]
 mod fill;
 mod filter;
+#[cfg(feature = "python")]
+mod kinds;
 mod lazy;
 mod lineage;
 mod listing;
@@ -31,7 +34,6 @@ mod ranks;
 mod remap;
 mod renumber;
 mod report;
-mod save;
 mod saving;
 mod sharding;
 mod slice;
@@ -49,7 +51,7 @@ pub use filter::PathFilter;
 pub use module::{Module, Visitor};
 pub use remap::KeyRemapper;
 pub use report::{ApplyResult, Mismatch, MismatchKind};
-pub use save::Saved;
+pub use saving::Saved;
 pub use snapshot::TensorSnapshot;
 pub use state_dict::StateDict;
 pub use store::{BurnpackStore, Store};
@@ -57,6 +59,6 @@ pub use verify::Verification;
 
 #[cfg(feature = "python")]
 pub(crate) use {
-    apply::Rules, apply::apply, capture::Captured, commit::Commit, convert::Quantization, convert::Recipe,
-    examine::Listed, fill::fill, module::Tree, moving::move_module, save::Contents, save::collect,
+    apply::Rules, apply::apply, capture::Captured, commit::Commit, contents::Contents, contents::collect,
+    convert::Quantization, convert::Recipe, examine::Listed, fill::fill, module::Tree, moving::move_module,
 };

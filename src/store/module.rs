@@ -10,6 +10,7 @@ use super::lineage::Lineage;
 use super::moving::move_module;
 use super::{ApplyResult, Saved, Store, TensorSnapshot};
 use crate::cuda::Targets;
+use crate::path::{cuts, join};
 use crate::tensor::Role;
 use crate::{Buffer, DeviceMap, Layout, Parameter, Result, Tensor};
 
@@ -101,7 +102,7 @@ impl Visitor {
         self.slot(name, parameter);
     }
 
-    /// Notes a buffer, unless it is not persistent.
+    /// Notes a buffer. One that is not persistent moves with the module, but is neither saved nor loaded.
     pub fn buffer(&mut self, name: &str, buffer: &Buffer) {
         self.slot(name, buffer);
     }
@@ -152,16 +153,6 @@ impl Visitor {
 
 fn container(module: &(impl Module + ?Sized)) -> Container {
     module.kind().map_or_else(|| Container::named(module.name()), Container::of_kind)
-}
-
-/// Two paths as one. Either may be empty.
-pub(super) fn join(head: &str, tail: &str) -> String {
-    [head, if head.is_empty() || tail.is_empty() { "" } else { "." }, tail].concat()
-}
-
-/// Each way to cut `path` into a module's path and the rest, the longest module first.
-pub(super) fn cuts(path: &str) -> impl Iterator<Item = (&str, &str)> {
-    path.rmatch_indices('.').map(|(dot, _)| (&path[..dot], &path[dot + 1..])).chain([("", path)])
 }
 
 /// One module of a tree. A parent comes before its children.

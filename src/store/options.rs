@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::adapters::Adapter;
 use super::archive::Policy;
 use super::{KeyRemapper, PathFilter, Store};
+use crate::error::{Result, bail};
 use crate::parallel::progress::Reporter;
-use crate::{BoolStore, DType, DeviceMap, Format, LayoutMap, Result, Scalar};
+use crate::{BoolStore, DType, DeviceMap, Format, LayoutMap, Scalar};
 
 #[derive(Clone)]
 pub(super) struct Options {
@@ -32,6 +33,21 @@ pub(super) struct Options {
     pub remapper: Option<KeyRemapper>,
     pub from_adapter: Option<Arc<dyn Adapter>>,
     pub to_adapter: Option<Arc<dyn Adapter>>,
+}
+
+impl Options {
+    /// The extension that a path without one gets.
+    pub fn extension(&self) -> Option<&'static str> {
+        self.auto_extension.then(|| self.format.unwrap_or_default().extension())
+    }
+}
+
+/// `dtype`, if floating-point tensors can be cast to it.
+pub(super) fn float_dtype(dtype: Option<DType>) -> Result<Option<DType>> {
+    match dtype {
+        Some(dtype) if !dtype.is_float() => bail!(Type, "dtype= casts floating-point tensors, so it cannot be {dtype}"),
+        dtype => Ok(dtype),
+    }
 }
 
 impl Default for Options {

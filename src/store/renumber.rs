@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
-use super::module::{Tree, cuts, join};
+use super::module::Tree;
+use crate::path::{cuts, join};
 
 /// For each module path, the indices of the children that have tensors under it.
 type Indices<'a> = HashMap<&'a str, BTreeSet<usize>>;

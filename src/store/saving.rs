@@ -1,20 +1,30 @@
 //! A store's saves: which format, how many files, and where to.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::contents::{Contents, collect};
 use super::location::{Location, holds_checkpoint, index_of, split_key, with_default_extension};
 use super::module::Tree;
 use super::on_disk::OnDisk;
 use super::on_server::OnServer;
-use super::save::{Contents, collect};
 use super::sharding::deal;
 use super::store::in_memory;
 use super::writer::Writer;
-use super::{Module, Saved, StateDict, Store, TensorSnapshot};
+use super::{Module, StateDict, Store, TensorSnapshot};
 use crate::error::{Result, bail};
 use crate::formats::{Format, Labels};
 use crate::io::MemorySink;
 use crate::parallel::progress::{self, Flow};
+
+/// What a save did.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Saved {
+    /// The file that was written, with the extension that it was given, or the index of the shards. `None` in memory.
+    pub path: Option<PathBuf>,
+    /// A line for each thing that would keep the format's own library from reading the file.
+    pub warnings: Vec<String>,
+}
 
 impl Store {
     /// Saves the state of `module`, all or nothing.
@@ -46,8 +56,8 @@ impl Store {
     /// Where a save goes, with any extension that it is given, and the format that it has.
     pub(super) fn destination(&self) -> Result<(Location, Format)> {
         let options = &self.options;
-        let extension = options.format.unwrap_or_default().extension();
-        let extended = |path: &Path| with_default_extension(path, extension).filter(|_| options.auto_extension);
+        let extension = options.extension();
+        let extended = |path: &Path| with_default_extension(path, extension?);
         let (location, path) = match &self.location {
             Location::File(path) if extended(path).is_some() && holds_checkpoint(path) => {
                 bail!(
@@ -64,7 +74,8 @@ impl Store {
                 bail!(Value, "{}: a save needs the name of a file, such as model.bpk", bucket.url(key).display())
             }
             Location::Remote(bucket, key) => {
-                let key = extended(key.as_ref()).map_or(key.clone(), |_| format!("{key}.{extension}"));
+                let key =
+                    extended(key.as_ref()).and(extension).map_or(key.clone(), |extension| format!("{key}.{extension}"));
                 (Location::Remote(bucket.clone(), key.clone()), Some(bucket.url(&key)))
             }
             Location::Memory(_) if options.max_shard_size.is_some() => {

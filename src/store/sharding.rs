@@ -1,7 +1,7 @@
 //! Dealing a state out to shards.
 
 use super::TensorSnapshot;
-use super::save::layout_of;
+use super::contents::layout_of;
 use super::writer::{Writer, file_leaders};
 use crate::BoolStore;
 use crate::error::{Result, bail};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::TensorSnapshot;
+use super::contents::Contents;
 use super::materialize::materialize_reporting;
-use super::save::Contents;
 use crate::formats::Labels;
 use crate::parallel::progress::Reporter;
 use crate::tensor::Role;
@@ -59,16 +59,5 @@ impl StateDict {
             snapshots,
             Labels { metadata: self.metadata.clone(), scalars: self.scalars.clone(), layout: self.layout.clone() },
         )
-    }
-}
-
-impl Contents {
-    /// Snapshots with labels, whose layout counts for each snapshot that does not know its own.
-    pub fn labelled(mut snapshots: Vec<TensorSnapshot>, labels: Labels) -> Result<Self> {
-        labels.layout.check_paths(snapshots.iter().map(TensorSnapshot::full_path))?;
-        for snapshot in snapshots.iter_mut().filter(|snapshot| snapshot.layout().is_none()) {
-            snapshot.lineage = snapshot.lineage.overridden(&labels.layout, snapshot.full_path());
-        }
-        Ok(Self { snapshots, tree: None, labels })
     }
 }

@@ -7,20 +7,20 @@ use std::sync::Arc;
 use super::adapters::adapt_for_load;
 use super::apply::{Rules, apply};
 use super::archive::Archive;
+use super::contents::{Contents, layout_of};
 use super::filter::select;
 use super::listing::Listing;
 use super::location::Location;
 use super::module::Tree;
 use super::moving::torn_apart;
-use super::options::Options;
-use super::save::{Contents, layout_of};
+use super::options::{Options, float_dtype};
 use super::ties::leaders;
 use super::{ApplyResult, Module, StateDict, TensorSnapshot, Verification};
 use crate::error::{Result, bail};
 use crate::io::Source;
 use crate::parallel::Guarded;
 use crate::tensor::Storage;
-use crate::{DType, Format, LayoutMap, Scalar};
+use crate::{Format, LayoutMap, Scalar};
 
 /// A [`Store`], by the name that Burn's users know.
 pub type BurnpackStore = Store;
@@ -124,7 +124,7 @@ impl Store {
                 Some(listing) => return Ok(listing),
                 None => archive,
             },
-            None => Arc::new(self.location.open(self.options.auto_extension, verify)?),
+            None => Arc::new(self.location.open(self.options.extension(), verify)?),
         };
         let listing = Arc::new(Listing::new(archive.clone(), &self.options, None)?);
         self.opened.replace(Opened { archive: Some(archive), listing: Some(listing.clone()) });
@@ -159,14 +159,14 @@ impl Store {
         let listing = self.listing()?;
         self.options.devices.check(listing.names())?;
         let snapshots = listing.snapshots(self.options.policy, &self.options.layout);
-        self.float_dtype()?;
+        float_dtype(self.options.dtype)?;
         snapshots.into_iter().map(|snapshot| self.as_wanted(snapshot)).collect()
     }
 
     /// `snapshot` with the dtype and the device that the options ask for.
     fn as_wanted(&self, mut snapshot: TensorSnapshot) -> Result<TensorSnapshot> {
         snapshot.device = self.options.devices.get(snapshot.full_path());
-        snapshot.cast_float(self.float_dtype()?)
+        snapshot.cast_float(float_dtype(self.options.dtype)?)
     }
 
     /// The text that the file holds beside its tensors.
@@ -208,15 +208,6 @@ impl Store {
         }
     }
 
-    fn float_dtype(&self) -> Result<Option<DType>> {
-        match self.options.dtype {
-            Some(dtype) if !dtype.is_float() => {
-                bail!(Type, "dtype= casts floating-point tensors, so it cannot be {dtype}")
-            }
-            dtype => Ok(dtype),
-        }
-    }
-
     /// [`Self::listing`] for a load, which cannot go on unless the file or the caller says what the layout is.
     fn listing_with_layout(&self) -> Result<Arc<Listing>> {
         let (listing, options) = (self.listing()?, &self.options);
@@ -243,7 +234,7 @@ impl Store {
             (snapshots, _) = adapt_for_load(snapshots, Some(adapter), None, &LayoutMap::default(), Some(whole))?;
             whole = adapter.layout().unwrap_or(whole);
         }
-        self.float_dtype()?;
+        float_dtype(self.options.dtype)?;
         match options.from_adapter {
             Some(_) => options.devices.check(snapshots.iter().map(TensorSnapshot::full_path))?,
             None => options.devices.check(listing.names())?,
@@ -287,7 +278,7 @@ impl Store {
             adapter: options.from_adapter.clone(),
             layout: options.layout.clone(),
             recorded: listing.archive.index.labels.layout.whole,
-            dtype: self.float_dtype()?,
+            dtype: float_dtype(self.options.dtype)?,
             devices: options.devices.clone(),
             allow_missing: options.allow_partial,
             allow_mismatches: !options.validate,

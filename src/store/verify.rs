@@ -9,7 +9,6 @@ use super::archive::{Archive, Policy};
 use super::lazy::Lazy;
 use crate::Result;
 use crate::formats::Coding;
-use crate::io::{self, Output};
 use crate::parallel::progress::{self, Flow, Reporter};
 
 /// What a check of a file covered. Damage is an error instead.
@@ -47,8 +46,7 @@ impl Archive {
         index.parts.iter().try_for_each(|part| part.source.check_unchanged())?;
         let total = || plain.iter().chain(deflated.keys()).map(|&position| index.entry(position).len() as u64).sum();
         progress::track(reporter, Flow::Read, total, || {
-            let units: Vec<_> = plain.iter().map(|&position| self.checking(position)).collect();
-            io::read(units.iter().map(|unit| (self.extent(unit), Output::Discard)).collect(), false)?;
+            self.check(plain.iter().copied())?;
             deflated.iter().try_for_each(|(&position, packed)| {
                 let name = index.name(index.entry(position));
                 let bytes =

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use super::cast::cast;
-use super::geometry::{Geometry, Shape, resolve_dim};
-use super::strided::{gather, scatter};
+use super::geometry::{Shape, resolve_dim};
+use super::strided::gather;
 use super::{Allocation, Array, DType, Device, HUGE_PAGE, Value};
-use crate::cuda::{self, Targets};
+use crate::cuda;
 use crate::error::{Result, bail};
 use crate::parallel;
 
@@ -80,85 +80,6 @@ impl Array {
             Some(bytes) => Ok(bytes.into()),
             None => Ok(self.clone().on_host()?.contiguous()?.to_bytes()?.into_owned().into()),
         }
-    }
-
-    /// Whether [`Self::assign`] can write here.
-    pub fn is_assignable(&self) -> bool {
-        self.storage().is_writable() && !self.geometry().may_repeat()
-    }
-
-    /// [`Self::is_assignable`], with the reason if not.
-    pub fn check_assignable(&self) -> Result<()> {
-        if !self.storage().is_writable() {
-            bail!(Value, "the tensor's memory is read-only; clone() gives a writable copy");
-        }
-        if self.geometry().may_repeat() {
-            bail!(Value, "several elements of the tensor share one location; clone() it first");
-        }
-        Ok(())
-    }
-
-    /// Writes `source`, broadcast and cast, over these elements. Only a failing device stops it halfway.
-    ///
-    /// # Safety
-    ///
-    /// Nothing else may read or write these elements meanwhile.
-    pub unsafe fn assign(&self, source: &Self) -> Result<()> {
-        // SAFETY: by the caller's word.
-        unsafe { Self::assign_all(&[(self.clone(), source.clone())]) }
-    }
-
-    /// [`Self::assign`] for each target and source. All that can be checked is, before the first is written.
-    ///
-    /// # Safety
-    ///
-    /// Nothing else may read or write the targets meanwhile, and none may overlap another pair's source.
-    pub unsafe fn assign_all(pairs: &[(Self, Self)]) -> Result<()> {
-        let aligned = pairs.iter().filter_map(|(target, source)| target.aligned_with(source).transpose());
-        let (on_host, on_device): (Vec<_>, Vec<_>) =
-            aligned.collect::<Result<Vec<_>>>()?.into_iter().partition(|(target, _)| target.device() == Device::Cpu);
-        // SAFETY: by the caller's word, and no source overlaps its own target any more.
-        parallel::uninterrupted(|| unsafe {
-            cuda::deliver(&on_device, Targets::InUse)?;
-            on_host.iter().try_for_each(|(target, source)| target.overwrite(source))
-        })
-    }
-
-    /// This array and `source` as views of one shape that lie apart, or `None` if there is nothing to write.
-    fn aligned_with(&self, source: &Self) -> Result<Option<(Self, Self)>> {
-        self.check_assignable()?;
-        source.dtype().check_cast(self.dtype())?;
-        source.geometry().broadcast(self.shape())?;
-        if self.numel() == 0 || self.is_same_view(source) {
-            return Ok(None);
-        }
-        let (own, other) = (self.addresses(), source.addresses());
-        let source = match self.device() {
-            _ if own.start < other.end && other.start < own.end => source.copy_as(self.dtype())?,
-            Device::Cpu => source.clone().on_host()?,
-            Device::Cuda(_) => source.clone(),
-        };
-        // In the target's memory order, a transposed target is a plain run too.
-        let order = self.geometry().memory_order();
-        let source = source.view(source.geometry().broadcast(self.shape())?.permuted(&order))?;
-        Ok(Some((self.permuted(&order)?, source)))
-    }
-
-    /// # Safety
-    ///
-    /// Both must be on the host, and nothing else may read or write these elements meanwhile.
-    unsafe fn overwrite(&self, source: &Self) -> Result<()> {
-        let span = self.byte_span();
-        let offset = self.geometry().offset - (span.start / self.dtype().size()) as isize;
-        let target = Geometry { offset, ..self.geometry().clone() };
-        // SAFETY: by the caller's word.
-        let bytes = unsafe { self.storage().bytes_mut(span) };
-        if target.is_contiguous() {
-            return source.read_all(self.dtype(), bytes);
-        }
-        let source = source.clone().cast(self.dtype())?.contiguous()?;
-        scatter(&source.storage().bytes()[source.byte_span()], bytes, &target, self.dtype().size());
-        Ok(())
     }
 
     /// A new array on the host of `parts` as `dtype`, one after another along `dim`.

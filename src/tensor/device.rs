@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::{fmt, str::FromStr};
 
+use crate::cuda;
 use crate::error::{Error, Result, bail};
-use crate::{LayoutMap, cuda};
+use crate::path::{covers, split_last};
 
 /// Where a tensor's memory is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -81,7 +82,7 @@ impl DeviceMap {
         while self.0.len() > usize::from(self.0.contains_key("")) && !path.is_empty() {
             match self.0.get(path) {
                 Some(device) => return Some(*device),
-                None => path = path.rsplit_once('.').map_or("", |(outer, _)| outer),
+                None => path = split_last(path).0,
             }
         }
         self.0.get("").copied()
@@ -93,7 +94,7 @@ impl DeviceMap {
 
     /// Refuses a device that cannot be used, and a path under which none of `names` lies.
     pub(crate) fn check<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
-        let is_idle = |path: &&String| !path.is_empty() && !names.clone().any(|name| LayoutMap::covers(path, name));
+        let is_idle = |path: &&String| !path.is_empty() && !names.clone().any(|name| covers(path, name));
         if let Some(path) = self.0.keys().find(is_idle) {
             bail!(Value, "a device is given for {path:?}, but no tensor lies at or under that path");
         }

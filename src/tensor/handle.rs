@@ -290,6 +290,8 @@ impl Tensor {
 }
 
 /// A tensor's elements as a slice. It keeps their memory alive.
+///
+/// Bools are checked on each dereference, so take the slice once, outside a loop.
 pub struct Elements<T>(Array, PhantomData<T>);
 
 impl<T: Element> Deref for Elements<T> {

@@ -2,6 +2,7 @@
 
 mod alloc;
 mod array;
+mod assign;
 mod cache;
 mod cast;
 mod content;

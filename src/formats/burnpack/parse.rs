@@ -7,21 +7,20 @@ use minicbor::Decoder;
 use super::cbor::Reader;
 use super::record::{self, Record};
 use super::{HEADER, VERSION, dtype, placement};
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail};
+use crate::formats::head::{RECORD, RECORD_PREFIX, damaged, index_end};
 use crate::formats::{Entry, Format, Index, Layout};
 use crate::io::Source;
-use crate::limits::{MAX_INDEX_BYTES, MAX_RANK, MAX_TENSORS};
+use crate::limits::{MAX_RANK, MAX_TENSORS};
 use crate::tensor::quant::Packing;
-use crate::tensor::{Allocation, ParamId, Scalar};
+use crate::tensor::{ParamId, Scalar};
 
 /// No tensor's name and description take fewer bytes, which bounds what a count can reserve.
 const MIN_ENTRY_BYTES: usize = 32;
 
 /// Reads the index of a file that starts with `start`. With `verify`, our seal on it is checked first.
 pub(in crate::formats) fn read_index(source: &Arc<Source>, start: &[u8], verify: bool) -> Result<Index> {
-    let mut head = Allocation::zeroed(head_len(start, source.len())?)?;
-    source.read_at(&mut head, 0)?;
-    let damaged = || Error::Checksum("the index is damaged: it does not match its checksum; get the file again".into());
+    let head = source.read(0..head_len(start, source.len())?)?;
     let seal = if verify { record::check_seal(&head) } else { Some(true) };
     if seal == Some(false) {
         return Err(damaged());
@@ -41,16 +40,13 @@ pub(in crate::formats) fn read_index(source: &Arc<Source>, start: &[u8], verify:
         Some(record) => record.apply(&mut index, head.last_chunk().copied().map_or(0, u64::from_le_bytes))?,
         None => index.labels.layout = Layout::Burn.into(),
     }
-    let data_start = placement::locate_data(source, head.len() as u64, &index)?;
-    for entry in &mut index.entries {
-        entry.bytes = data_start + entry.bytes.start..data_start + entry.bytes.end;
-    }
+    index.move_data(placement::locate_data(source, head.len() as u64, &index)?);
     index.sort_by_offset()?;
     Ok(index)
 }
 
 /// The bytes of the header and the index together.
-fn head_len(start: &[u8], file_len: u64) -> Result<usize> {
+fn head_len(start: &[u8], file_len: u64) -> Result<u64> {
     let Some(&[_, _, _, _, v0, v1, l0, l1, l2, l3]) = start.first_chunk::<HEADER>() else {
         bail!(
             Format,
@@ -58,19 +54,11 @@ fn head_len(start: &[u8], file_len: u64) -> Result<usize> {
             HEADER - start.len()
         );
     };
-    let (version, len) = (u16::from_le_bytes([v0, v1]), u32::from_le_bytes([l0, l1, l2, l3]) as usize);
+    let (version, len) = (u16::from_le_bytes([v0, v1]), u32::from_le_bytes([l0, l1, l2, l3]));
     if version != VERSION {
         bail!(Format, "the file is of Burnpack version {version}, but only version {VERSION} can be read");
     }
-    if len > MAX_INDEX_BYTES {
-        bail!(Limit, "the index takes {len} bytes, more than the limit of {MAX_INDEX_BYTES}");
-    }
-    match ((HEADER + len) as u64).saturating_sub(file_len) {
-        0 => Ok(HEADER + len),
-        missing => {
-            bail!(Format, "the file is truncated: {missing} bytes of its index are missing, and all the data after it")
-        }
-    }
+    index_end(HEADER, len.into(), file_len)
 }
 
 fn read_top_level<'a>(bytes: &'a [u8], index: &mut Index) -> Result<Option<Record<'a>>> {
@@ -93,8 +81,8 @@ fn read_top_level<'a>(bytes: &'a [u8], index: &mut Index) -> Result<Option<Recor
                 index.labels.scalars.insert(key.into(), read_scalar(decoder, key)?);
                 Ok(())
             })?,
-            record::KEY => record = Some(Record::read(decoder)?),
-            _ if key.starts_with(record::KEY_PREFIX) => bail!(Format, "the record {key:?} needs a newer fatwood"),
+            RECORD => record = Some(Record::read(decoder)?),
+            _ if key.starts_with(RECORD_PREFIX) => bail!(Format, "the record {key:?} needs a newer fatwood"),
             _ => decoder.skip()?,
         }
         Ok(())

@@ -9,15 +9,12 @@ use minicbor::Decoder;
 
 use super::cbor::{Reader, Writer, Written};
 use crate::error::{Result, bail};
+use crate::formats::head::{HASH, RECORD, check_hash};
 use crate::formats::{Index, Layout, LayoutMap};
 use crate::io::{CHUNK, checksum};
 use crate::tensor::Encoding;
 use crate::tensor::quant::Packing;
 
-pub(super) const KEY: &str = "fatwood.v1";
-/// What the keys of all versions of the record start with.
-pub(super) const KEY_PREFIX: &str = "fatwood.v";
-const HASH: &str = "xxh3-64";
 /// The encoded key `index_checksum` and the head of its eight bytes.
 const SEAL: &[u8] = b"\x6eindex_checksum\x48";
 
@@ -45,7 +42,7 @@ pub(super) fn write(
     sums_at: &mut usize,
 ) -> Written {
     writer
-        .str(KEY)?
+        .str(RECORD)?
         .map(7 + u64::from(!packed_flat.is_empty()))?
         .str("layout")?
         .str(layout.whole.unwrap_or_default().name())?;
@@ -115,9 +112,7 @@ impl<'a> Record<'a> {
 
     /// Checks the record against the tensors, which are sorted by name, and enters it in `index`.
     pub fn apply(self, index: &mut Index, seal: u64) -> Result<()> {
-        if self.hash != HASH {
-            bail!(Format, "the checksums are of the unknown kind {:?}; a newer fatwood may read them", self.hash);
-        }
+        check_hash(self.hash)?;
         let (sums, rest) = self.sums.as_chunks();
         if self.layout.whole.is_none() || !rest.is_empty() {
             bail!(Format, "fatwood's record lacks a layout, or has a part of a checksum");

@@ -40,10 +40,7 @@ struct Stored {
 
 pub(super) fn read_npy(source: &Arc<Source>) -> Result<Index> {
     let mut index = Index::new(Format::Npy, source);
-    let read_start = |len: usize| {
-        let mut start = Allocation::zeroed(source.len().min(len as u64) as usize)?;
-        source.read_at(&mut start, 0).map(|()| start)
-    };
+    let read_start = |len: usize| source.read(0..len as u64);
     add(&mut index, LONE_NAME, Stored { bytes: 0..source.len(), crc: None, deflated: None }, read_start)?;
     finish(index)
 }

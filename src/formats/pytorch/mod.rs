@@ -23,7 +23,7 @@ use super::{Coding, Entry, Form, Format, Index, Layout};
 use crate::error::{Error, Result, bail};
 use crate::io::{Deflated, Member, Source, Zip};
 use crate::limits::MAX_PICKLE_BYTES;
-use crate::tensor::{Allocation, DType, Encoding};
+use crate::tensor::{DType, Encoding};
 
 /// The number that a legacy file starts with, as a pickle spells it.
 const MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
@@ -96,8 +96,7 @@ pub(super) fn read_legacy(source: &Arc<Source>) -> Result<Index> {
     // Only reading the pickles tells where they end.
     let mut len = 128 << 10;
     loop {
-        let mut start = Allocation::zeroed(source.len().min(len as u64) as usize)?;
-        source.read_at(&mut start, 0)?;
+        let start = source.read(0..len as u64)?;
         let mut reader = Reader::new(&start);
         match (0..5).map(|_| reader.read()).collect::<Result<Vec<_>, _>>() {
             Ok(pickles) if reader.heap.size(pickles[1]) == Some(LEGACY_VERSION) => {

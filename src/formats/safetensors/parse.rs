@@ -10,22 +10,15 @@ use serde::de::{Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
 
 use super::{DTYPES, HEADER, METADATA, record};
 use crate::error::{Error, Result, bail};
+use crate::formats::head::index_end;
 use crate::formats::{Entry, Format, Index, Layout};
 use crate::io::Source;
-use crate::limits::{MAX_INDEX_BYTES, MAX_RANK, MAX_TENSORS};
-use crate::tensor::{Allocation, DType, Encoding, Shape};
+use crate::limits::{MAX_RANK, MAX_TENSORS};
+use crate::tensor::{DType, Encoding, Shape};
 
 pub(in crate::formats) fn read_index(source: &Arc<Source>, len: u64, verify: bool) -> Result<Index> {
-    if len > MAX_INDEX_BYTES as u64 {
-        bail!(Limit, "the index takes {len} bytes, more than the limit of {MAX_INDEX_BYTES}");
-    }
-    let data_start = HEADER as u64 + len;
-    if data_start > source.len() {
-        let missing = data_start - source.len();
-        bail!(Format, "the file is truncated: {missing} bytes of its index are missing, and all the data after it");
-    }
-    let mut text = Allocation::zeroed(len as usize)?;
-    source.read_at(&mut text, HEADER as u64)?;
+    let data_start = index_end(HEADER, len, source.len())?;
+    let text = source.read(HEADER as u64..data_start)?;
 
     // No description is shorter than this. Counting them takes a fraction of the time and none of the memory of parsing.
     const MIN_ENTRY_BYTES: usize = 48;
@@ -51,9 +44,7 @@ pub(in crate::formats) fn read_index(source: &Arc<Source>, len: u64, verify: boo
     index.check_sizes(None)?;
     index.sort_by_offset()?;
     check_coverage(&index, source.len() - data_start)?;
-    for entry in &mut index.entries {
-        entry.bytes = data_start + entry.bytes.start..data_start + entry.bytes.end;
-    }
+    index.move_data(data_start);
     // Burn saves in either layout, and does not say which.
     if index.labels.metadata.get("producer").is_none_or(|producer| producer != "burn") {
         index.labels.layout = Layout::PyTorch.into();

@@ -8,16 +8,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, bail};
+use crate::formats::head::{HASH, RECORD, RECORD_PREFIX, check_hash, damaged};
 use crate::formats::{Entry, Index, Labels, LayoutMap, Planned};
 use crate::io::{CHUNK, checksum};
 use crate::tensor::{ParamId, Scalar};
 
-const KEY: &str = "fatwood.v1";
 const SUMS_KEY: &str = "fatwood.checksums";
 const SEAL_KEY: &str = "fatwood.index_checksum";
 /// How our index starts. The seal follows, and covers all that follows it.
 const START: &[u8] = b"{\"__metadata__\":\t{\"fatwood.index_checksum\":\"";
-const HASH: &str = "xxh3-64";
 /// The hexadecimal digits of a checksum.
 const DIGITS: usize = 16;
 
@@ -42,7 +41,8 @@ struct Record {
 
 /// Whether a key of the metadata is one of ours, or would be taken for a later version's.
 pub(super) fn is_reserved(key: &str) -> bool {
-    [SUMS_KEY, SEAL_KEY].contains(&key) || key.strip_prefix("fatwood.v").is_some_and(|rest| rest.parse::<u32>().is_ok())
+    [SUMS_KEY, SEAL_KEY].contains(&key)
+        || key.strip_prefix(RECORD_PREFIX).is_some_and(|rest| rest.parse::<u32>().is_ok())
 }
 
 fn write_sum(digits: &mut [u8], sum: u64) {
@@ -87,7 +87,7 @@ pub(super) fn write(
         hash: HASH.into(),
         chunk_size: CHUNK,
     };
-    head.extend([START, &[b'0'; DIGITS], format!("\",\"{KEY}\":").as_bytes()].concat());
+    head.extend([START, &[b'0'; DIGITS], format!("\",\"{RECORD}\":").as_bytes()].concat());
     serde_json::to_writer(&mut *head, &serde_json::to_string(&record)?)?;
     head.extend(format!(",\"{SUMS_KEY}\":\"").bytes());
     let sums_at = head.len();
@@ -116,7 +116,7 @@ pub(super) fn read_seal(text: &[u8], verify: bool) -> Result<Option<u64>> {
     };
     match read_sum(digits) {
         Some(seal) if !verify || seal == checksum(sealed) => Ok(Some(seal)),
-        _ => bail!(Checksum, "the index is damaged: it does not match its checksum; get the file again"),
+        _ => Err(damaged()),
     }
 }
 
@@ -127,7 +127,7 @@ fn invalid(why: impl std::fmt::Display) -> Error {
 /// Takes our keys out of the metadata, and enters what they say. Without a `seal`, another program wrote the file.
 pub(super) fn apply(index: &mut Index, seal: Option<u64>) -> Result<()> {
     let metadata = &mut index.labels.metadata;
-    let (text, sums, _) = (metadata.remove(KEY), metadata.remove(SUMS_KEY), metadata.remove(SEAL_KEY));
+    let (text, sums, _) = (metadata.remove(RECORD), metadata.remove(SUMS_KEY), metadata.remove(SEAL_KEY));
     if let Some(key) = metadata.keys().find(|key| is_reserved(key)) {
         bail!(Format, "the file has the record {key:?}; a newer fatwood may read it");
     }
@@ -158,9 +158,7 @@ pub(super) fn apply(index: &mut Index, seal: Option<u64>) -> Result<()> {
     for (&position, id) in index.order.iter().zip(record.ids) {
         index.entries[position as usize].id = id.map(ParamId);
     }
-    if record.hash != HASH {
-        bail!(Format, "the checksums are of the unknown kind {:?}; a newer fatwood may read them", record.hash);
-    }
+    check_hash(&record.hash)?;
     let sums = sums.and_then(|sums| sums.as_bytes().chunks(DIGITS).map(read_sum).collect());
     index.set_checksums(record.chunk_size, sums.ok_or_else(|| invalid("its checksums cannot be read"))?, seal)
 }

@@ -82,8 +82,7 @@ pub(super) fn read_text(source: &Source) -> Result<Allocation> {
     if source.len() > MAX_INDEX_BYTES as u64 {
         bail!(Limit, "the JSON takes {} bytes, more than the limit of {MAX_INDEX_BYTES} for an index", source.len());
     }
-    let mut text = Allocation::zeroed(source.len() as usize)?;
-    source.read_at(&mut text, 0).map(|()| text)
+    source.read(0..source.len())
 }
 
 pub(super) fn parse(text: &[u8]) -> Result<Map<'_>> {

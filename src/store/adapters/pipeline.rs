@@ -6,6 +6,7 @@ use super::Adapter;
 use super::context::{AdaptContext, Direction};
 use super::layout::Conversion;
 use crate::error::{Result, bail};
+use crate::path::covers;
 use crate::store::TensorSnapshot;
 use crate::store::lineage::{Lineage, Numbering};
 use crate::store::module::Tree;
@@ -65,8 +66,8 @@ fn sort_paths(
 ) -> Result<(LayoutMap, LayoutMap)> {
     let (mut of_file, mut of_module) = (LayoutMap::default(), LayoutMap::default());
     for (path, &layout) in &stated.paths {
-        let in_file: Vec<_> = snapshots.iter().map(|snapshot| LayoutMap::covers(path, snapshot.full_path())).collect();
-        let in_module: Vec<_> = module_paths.iter().map(|name| LayoutMap::covers(path, name)).collect();
+        let in_file: Vec<_> = snapshots.iter().map(|snapshot| covers(path, snapshot.full_path())).collect();
+        let in_module: Vec<_> = module_paths.iter().map(|name| covers(path, name)).collect();
         if in_file.contains(&true) && in_module.contains(&true) && in_file != in_module {
             bail!(
                 Value,

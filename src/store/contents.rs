@@ -1,6 +1,4 @@
-//! What a save is given, and what it gives back.
-
-use std::path::PathBuf;
+//! What a save is given: snapshots with labels, filtered and adapted.
 
 use super::adapters::{Adapter, adapt_for_save};
 use super::filter::select;
@@ -8,16 +6,6 @@ use super::module::Tree;
 use super::{PathFilter, TensorSnapshot};
 use crate::formats::Labels;
 use crate::{Layout, LayoutMap, Result};
-
-/// What a save did.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Saved {
-    /// The file that was written, with the extension that it was given, or the index of the shards. `None` in memory.
-    pub path: Option<PathBuf>,
-    /// A line for each thing that would keep the format's own library from reading the file.
-    pub warnings: Vec<String>,
-}
 
 /// Tensors to save, and what came with them.
 #[derive(Default)]
@@ -29,6 +17,15 @@ pub(crate) struct Contents {
 }
 
 impl Contents {
+    /// Snapshots with labels, whose layout counts for each snapshot that does not know its own.
+    pub fn labelled(mut snapshots: Vec<TensorSnapshot>, labels: Labels) -> Result<Self> {
+        labels.layout.check_paths(snapshots.iter().map(TensorSnapshot::full_path))?;
+        for snapshot in snapshots.iter_mut().filter(|snapshot| snapshot.layout().is_none()) {
+            snapshot.lineage = snapshot.lineage.overridden(&labels.layout, snapshot.full_path());
+        }
+        Ok(Self { snapshots, tree: None, labels })
+    }
+
     pub fn of_module(tree: Tree) -> Self {
         Self { snapshots: tree.snapshots(), tree: Some(tree), labels: Labels::default() }
     }

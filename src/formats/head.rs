@@ -1,0 +1,35 @@
+//! What the heads of Burnpack and safetensors files have in common: a declared length, and our record.
+
+use crate::error::{Error, Result, bail};
+use crate::limits::MAX_INDEX_BYTES;
+
+/// The key of our record.
+pub(super) const RECORD: &str = "fatwood.v1";
+/// What the keys of all versions of the record start with.
+pub(super) const RECORD_PREFIX: &str = "fatwood.v";
+/// The record's name for [`checksum`](crate::io::checksum).
+pub(super) const HASH: &str = "xxh3-64";
+
+/// Where an index of `len` bytes ends that follows a header of `header`.
+pub(super) fn index_end(header: usize, len: u64, file_len: u64) -> Result<u64> {
+    if len > MAX_INDEX_BYTES as u64 {
+        bail!(Limit, "the index takes {len} bytes, more than the limit of {MAX_INDEX_BYTES}");
+    }
+    let end = header as u64 + len;
+    if end > file_len {
+        let missing = end - file_len;
+        bail!(Format, "the file is truncated: {missing} bytes of its index are missing, and all the data after it");
+    }
+    Ok(end)
+}
+
+pub(super) fn check_hash(hash: &str) -> Result<()> {
+    if hash != HASH {
+        bail!(Format, "the checksums are of the unknown kind {hash:?}; a newer fatwood may read them");
+    }
+    Ok(())
+}
+
+pub(super) fn damaged() -> Error {
+    Error::Checksum("the index is damaged: it does not match its checksum; get the file again".into())
+}

@@ -1,0 +1,71 @@
+//! Where long work hears of an interrupt, and lets its caller's other threads run.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::thread::LocalKey;
+use std::time::{Duration, Instant};
+
+use super::progress;
+use crate::Result;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+/// Asked now and then during long work; an error stops the work.
+pub(crate) static INTERRUPT: OnceLock<fn() -> Result<()>> = OnceLock::new();
+
+/// Runs its argument while the caller's other threads can run, as Python's cannot by default. It need not run it.
+pub(crate) static STEP_ASIDE: OnceLock<fn(&mut Errand<'_>)> = OnceLock::new();
+type Errand<'a> = dyn FnMut() + Send + 'a;
+
+thread_local! {
+    static LAST_POLL: Cell<Option<Instant>> = const { Cell::new(None) };
+    static IS_ASIDE: Cell<bool> = const { Cell::new(false) };
+    static DEAF: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Fails if the user has asked to stop.
+pub(crate) fn check_interrupt() -> Result<()> {
+    match INTERRUPT.get() {
+        Some(hook) if !DEAF.get() => hook(),
+        _ => Ok(()),
+    }
+}
+
+/// [`check_interrupt`] at a rate that costs nothing, for calling in a loop. It also reports [`progress`].
+pub(crate) fn poll_interrupt() -> Result<()> {
+    let now = Instant::now();
+    match LAST_POLL.get() {
+        Some(last) if now - last < POLL_INTERVAL => Ok(()),
+        _ => {
+            LAST_POLL.set(Some(now));
+            check_interrupt()?;
+            if DEAF.get() { Ok(()) } else { progress::report() }
+        }
+    }
+}
+
+/// Runs `work` with `flag` set on this thread.
+fn flagged<T>(flag: &'static LocalKey<Cell<bool>>, work: impl FnOnce() -> T) -> T {
+    struct Restore(&'static LocalKey<Cell<bool>>, bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            self.0.set(self.1);
+        }
+    }
+    let _restore = Restore(flag, flag.replace(true));
+    work()
+}
+
+/// Runs `work` that may be long although its caller cannot tell, such as a view's or a drop's.
+pub(crate) fn aside<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let (mut work, mut outcome) = (Some(work), None);
+    let mut once = || outcome = outcome.take().or_else(|| work.take().map(|work| flagged(&IS_ASIDE, work)));
+    STEP_ASIDE.get().filter(|_| !IS_ASIDE.get()).inspect(|step_aside| step_aside(&mut once));
+    once();
+    outcome.unwrap_or_else(|| unreachable!("the work has run"))
+}
+
+/// Runs work that must not stop halfway.
+pub(crate) fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
+    flagged(&DEAF, work)
+}
