@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Coding, Format, LayoutMap};
-use crate::error::{Result, bail};
+use super::{Coding, Format, LayoutMap, sorting};
+use crate::error::{Error, Result, bail};
 use crate::io::{Check, Source};
 use crate::limits::MAX_TENSORS;
 use crate::tensor::quant::Packing;
@@ -206,15 +206,13 @@ impl Index {
 
     /// Sorts the entries by name, if the file did not, and refuses a name that occurs twice.
     pub(super) fn sort_by_name(&mut self) -> Result<()> {
-        let mut entries = std::mem::take(&mut self.entries);
-        if !entries.is_sorted_by(|a, b| self.name(a) < self.name(b)) {
-            entries.sort_by(|a, b| self.name(a).cmp(self.name(b)));
-            if let Some(pair) = entries.windows(2).find(|pair| self.name(&pair[0]) == self.name(&pair[1])) {
-                bail!(Format, "two tensors are named {:?}", self.name(&pair[0]));
-            }
+        if !self.entries.is_sorted_by(|a, b| self.name(a) < self.name(b)) {
+            let name = |position: usize| self.name(&self.entries[position]);
+            let order = sorting::by_name(self.entries.len(), name)
+                .map_err(|twice| Error::Format(format!("two tensors are named {:?}", name(twice))))?;
+            self.entries = order.into_iter().map(|position| self.entries[position].clone()).collect();
         }
-        (0..).zip(&mut entries).for_each(|(position, entry)| entry.leader = position);
-        self.entries = entries;
+        (0..).zip(&mut self.entries).for_each(|(position, entry)| entry.leader = position);
         Ok(())
     }
 

@@ -12,6 +12,7 @@ mod pytorch;
 mod safetensors;
 pub(crate) mod shards;
 mod sniff;
+mod sorting;
 
 pub use format::Format;
 pub use layout::{Layout, LayoutMap};

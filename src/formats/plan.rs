@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Format, Labels, burnpack, safetensors};
-use crate::error::{Result, bail};
+use super::{Format, Labels, burnpack, safetensors, sorting};
+use crate::error::{Error, Result, bail};
 use crate::io::CHUNK;
 use crate::limits::{MAX_INDEX_BYTES, MAX_TENSORS};
 use crate::tensor::{Encoding, ParamId};
@@ -27,10 +27,10 @@ pub(super) struct Place {
 }
 
 /// Where all the tensors go.
-pub(super) struct Places<'a> {
+pub(super) struct Places {
     pub each: Vec<Place>,
-    /// The names with their positions, sorted.
-    pub by_name: Vec<(&'a str, usize)>,
+    /// The positions, in the order of the names.
+    pub by_name: Vec<usize>,
     pub chunks: usize,
     pub data_len: u64,
 }
@@ -109,8 +109,8 @@ impl Plan {
     }
 }
 
-impl<'a> Places<'a> {
-    fn new(tensors: &[Planned<'a>], lens: &[usize], order: &[usize], alignment: u64) -> Result<Self> {
+impl Places {
+    fn new(tensors: &[Planned<'_>], lens: &[usize], order: &[usize], alignment: u64) -> Result<Self> {
         let (mut each, mut data_len) = (vec![Place::default(); tensors.len()], 0u64);
         for &position in order {
             let (offset, len) = (data_len.next_multiple_of(alignment), lens[position]);
@@ -123,13 +123,10 @@ impl<'a> Places<'a> {
             }
             each[position] = Place { offset, len, first_sum: 0 };
         }
-        let mut by_name: Vec<(&str, usize)> = tensors.iter().map(|tensor| tensor.name).zip(0..).collect();
-        by_name.sort_by_key(|&(name, _)| name);
-        if let Some(pair) = by_name.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            bail!(Value, "two tensors are named {:?}", pair[0].0);
-        }
+        let by_name = sorting::by_name(tensors.len(), |position| tensors[position].name)
+            .map_err(|twice| Error::Value(format!("two tensors are named {:?}", tensors[twice].name)))?;
         let mut chunks = 0;
-        for &(_, position) in by_name.iter().filter(|&&(_, position)| tensors[position].leader == position) {
+        for &position in by_name.iter().filter(|&&position| tensors[position].leader == position) {
             each[position].first_sum = chunks;
             chunks += each[position].len.div_ceil(CHUNK);
         }

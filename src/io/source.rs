@@ -1,6 +1,6 @@
 //! Where a file's bytes come from: an open file, memory, or a server.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -62,7 +62,7 @@ struct Claims {
     starts: HashSet<u64>,
 }
 
-fn stamp(metadata: &std::fs::Metadata) -> (u64, Option<SystemTime>) {
+fn stamp(metadata: &Metadata) -> (u64, Option<SystemTime>) {
     (metadata.len(), metadata.modified().ok())
 }
 
@@ -76,7 +76,7 @@ impl Source {
             return Err(failed(file::system_error(io::ErrorKind::IsADirectory)));
         }
         if metadata.is_file() {
-            return Self::in_file(path.into(), file, 0..metadata.len());
+            return Ok(Self::with_metadata(path.into(), file, &metadata, 0..metadata.len()));
         }
         #[cfg(unix)]
         if !std::os::unix::fs::FileTypeExt::is_fifo(&metadata.file_type()) {
@@ -88,10 +88,14 @@ impl Source {
     }
 
     pub fn in_file(name: PathBuf, file: File, range: Range<u64>) -> Result<Self> {
-        let stamp = stamp(&file.metadata().map_err(|error| Error::io(&name, error))?);
-        let open =
-            OpenFile { remote: file::is_remote(&file), file, start: range.start, stamp, mapping: Guarded::default() };
-        Ok(Self { name, len: range.end - range.start, backing: Backing::File(open) })
+        let metadata = file.metadata().map_err(|error| Error::io(&name, error))?;
+        Ok(Self::with_metadata(name, file, &metadata, range))
+    }
+
+    fn with_metadata(name: PathBuf, file: File, metadata: &Metadata, range: Range<u64>) -> Self {
+        let (remote, stamp) = (file::is_remote(&file), stamp(metadata));
+        let open = OpenFile { remote, file, start: range.start, stamp, mapping: Guarded::default() };
+        Self { name, len: range.end - range.start, backing: Backing::File(open) }
     }
 
     /// Its views are read-only, because every load from it shares the same bytes.

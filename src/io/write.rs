@@ -38,26 +38,27 @@ impl WriteJob<'_> {
 
 /// Writes `jobs`, which come in the order of the file, with only padding between them.
 pub(crate) fn write<'a>(sink: &dyn Sink, jobs: impl Iterator<Item = WriteJob<'a>>) -> Result<()> {
-    let mut batches: Vec<Vec<WriteJob<'a>>> = Vec::new();
-    let (mut batch_end, jobs) = (0, jobs.collect::<Vec<_>>());
-    cuda::settle(jobs.iter().map(|job| job.array))?;
-    let share = (jobs.iter().map(WriteJob::len).sum::<usize>() / sink.writers()).clamp(2 * WINDOW, BATCH);
+    let mut pieces = Vec::with_capacity(jobs.size_hint().1.unwrap_or(0));
     for job in jobs {
         let (len, size) = (job.len(), job.dtype.size());
-        let run = if job.array.geometry().is_contiguous() { CHUNK } else { STRIDED_RUN };
+        let run = if len <= CHUNK || job.array.geometry().is_contiguous() { CHUNK } else { STRIDED_RUN };
         for (offset, sums) in (0..len).step_by(run).zip(job.sums.chunks_mut(run / CHUNK)) {
-            let start = job.start + offset as u64;
             let first = job.elements.start + offset / size;
             let elements = first..job.elements.end.min(first + run / size);
-            let piece = WriteJob { start, sums, elements, array: job.array, dtype: job.dtype };
-            match batches.last_mut() {
-                Some(batch) if start < batch_end => batch.push(piece),
-                _ => {
-                    batches.push(vec![piece]);
-                    batch_end = start + share as u64;
-                }
-            }
+            pieces.push(WriteJob {
+                start: job.start + offset as u64,
+                sums,
+                elements,
+                array: job.array,
+                dtype: job.dtype,
+            });
         }
+    }
+    cuda::settle(pieces.iter().map(|piece| piece.array))?;
+    let share = (pieces.iter().map(WriteJob::len).sum::<usize>() / sink.writers()).clamp(2 * WINDOW, BATCH);
+    let (mut batches, mut rest) = (Vec::new(), pieces.as_mut_slice());
+    while let Some(end) = rest.first().map(|first| first.start + share as u64) {
+        batches.extend(rest.split_off_mut(..rest.partition_point(|piece| piece.start < end)));
     }
     let counter = Counter::of(Flow::Written);
     parallel::for_each(batches.into_iter(), sink.writers(), |scratch, batch| {
@@ -72,7 +73,7 @@ struct Scratch {
     cast: Allocation,
 }
 
-fn write_batch(sink: &dyn Sink, batch: Vec<WriteJob<'_>>, scratch: &mut Scratch) -> Result<()> {
+fn write_batch(sink: &dyn Sink, batch: &mut [WriteJob<'_>], scratch: &mut Scratch) -> Result<()> {
     let (Some(first), Some(last)) = (batch.first(), batch.last()) else { return Ok(()) };
     // The buffer stands for the file from `base` on, so that both are aligned alike.
     let mut base = first.start / BLOCK as u64 * BLOCK as u64;

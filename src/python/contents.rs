@@ -1,6 +1,7 @@
 //! Whatever Python may save or load, as snapshots with labels.
 
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use super::errors::about;
 use super::factory::borrow;
@@ -36,7 +37,7 @@ impl PyContents {
         scalars: &Bound<'_, PyAny>,
         layout: Option<LayoutMap>,
     ) -> PyResult<Self> {
-        let mut snapshots = Vec::new();
+        let mut snapshots = Vec::with_capacity(tensors.cast::<PyDict>().map_or(0, PyDictMethods::len));
         labels::each_entry("the state", tensors, |name, value| {
             snapshots
                 .push(snapshot_of(name, value).map_err(|error| about(value.py(), error, &format!("tensor {name:?}")))?);

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
@@ -204,9 +205,9 @@ impl PyStore {
                 tied.insert(identity, object);
             }
         }
-        target.setattr("metadata", state.metadata)?;
-        target.setattr("scalars", labels::scalars_dict(py, state.scalars)?)?;
-        target.setattr("layout", state.layout)
+        target.setattr(intern!(py, "metadata"), state.metadata)?;
+        target.setattr(intern!(py, "scalars"), labels::scalars_dict(py, state.scalars)?)?;
+        target.setattr(intern!(py, "layout"), state.layout)
     }
 
     fn apply_to(&self, py: Python<'_>, module: Described) -> PyResult<PyApplyResult> {

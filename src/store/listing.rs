@@ -76,7 +76,8 @@ impl Listing {
         Ok(Self { renamed: renamed.map_err(|error| error.about(archive.name()))?, archive })
     }
 
-    fn order(&self) -> &[u32] {
+    /// The positions in the index that are shown.
+    pub fn order(&self) -> &[u32] {
         self.renamed.as_ref().map_or(self.archive.index.order(), |renamed| &renamed.order)
     }
 

@@ -11,6 +11,7 @@ mod container;
 mod contents;
 #[cfg(feature = "python")]
 mod convert;
+mod direct;
 #[cfg(feature = "python")]
 mod examine;
 mod fetch;

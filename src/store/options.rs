@@ -36,6 +36,13 @@ pub(super) struct Options {
 }
 
 impl Options {
+    /// Whether a load is asked for nothing but the tensors, under whatever names.
+    pub fn loads_as_stored(&self) -> bool {
+        let is_changed = self.dtype.is_some() || self.from_adapter.is_some() || self.layout != LayoutMap::default();
+        let is_watched = self.policy.verify == Some(true) || self.progress.is_some();
+        !is_changed && !is_watched && self.filter.is_none() && self.devices.is_empty()
+    }
+
     /// The extension that a path without one gets.
     pub fn extension(&self) -> Option<&'static str> {
         self.auto_extension.then(|| self.format.unwrap_or_default().extension())

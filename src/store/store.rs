@@ -248,6 +248,9 @@ impl Store {
 
     /// Loads the tensors that the filter chooses, in the layout that they are stored in.
     pub fn load(&self) -> Result<StateDict> {
+        if let Some(state) = self.listing_with_layout()?.view_all(&self.options)? {
+            return Ok(state);
+        }
         let Contents { snapshots, labels, .. } = self.contents()?;
         let may_tie = self.options.from_adapter.is_some() || self.listing()?.archive.index.may_have_ties();
         let leaders: Vec<_> =

@@ -52,16 +52,21 @@ impl Lazy {
 
 /// For each of `recipes`, the position of the first that it is tied to.
 pub(super) fn leaders<'a>(recipes: impl ExactSizeIterator<Item = &'a Lazy>) -> Vec<usize> {
-    let mut seen = foldhash::HashMap::<usize, smallvec::SmallVec<[(usize, &Lazy); 1]>>::default();
-    seen.reserve(recipes.len());
-    let leader = |(position, recipe): (usize, &'a Lazy)| {
-        let candidates = seen.entry(recipe.anchor() ^ digest(&recipe.shape)).or_default();
-        candidates.iter().find(|(_, other)| other.is_tied_to(recipe)).map(|&(leader, _)| leader).unwrap_or_else(|| {
-            candidates.push((position, recipe));
-            position
-        })
+    // Leaders with one key form a chain, from the newest back. So the table, in which each look is a cache miss, stays small.
+    let mut newest = foldhash::HashMap::<u32, u32>::default();
+    newest.reserve(recipes.len());
+    let mut seen: Vec<(&Lazy, Option<u32>)> = Vec::with_capacity(recipes.len());
+    let leader = |recipe: &'a Lazy| {
+        let (position, key) = (seen.len() as u32, digest((recipe.anchor(), &recipe.shape)) as u32);
+        let head = newest.entry(key).or_insert(position);
+        let earlier = Some(*head).filter(|&head| head != position);
+        let mut chain = std::iter::successors(earlier, |&other| seen[other as usize].1);
+        let leader = chain.find(|&other| seen[other as usize].0.is_tied_to(recipe));
+        *head = if leader.is_some() { *head } else { position };
+        seen.push((recipe, earlier));
+        leader.unwrap_or(position) as usize
     };
-    recipes.enumerate().map(leader).collect()
+    recipes.map(leader).collect()
 }
 
 impl PartialEq for Step {

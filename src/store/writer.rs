@@ -30,7 +30,20 @@ pub(super) struct Writer<'a> {
 }
 
 /// Some elements of the tensor at a position.
-type Piece = (usize, Range<usize>);
+struct Piece<'a> {
+    position: usize,
+    elements: Range<usize>,
+    /// Of the elements in the file.
+    dtype: DType,
+    /// The whole tensor, if nothing needs to be made.
+    at_hand: Option<&'a Array>,
+}
+
+impl Piece<'_> {
+    fn chunks(&self) -> Range<usize> {
+        self.elements.start * self.dtype.size() / CHUNK..(self.elements.end * self.dtype.size()).div_ceil(CHUNK)
+    }
+}
 
 impl<'a> Writer<'a> {
     pub fn new(
@@ -77,22 +90,21 @@ impl<'a> Writer<'a> {
 
     /// Writes the file, and returns the checksum of its index.
     pub fn write(mut self, sink: &dyn Sink) -> Result<u64> {
-        let (mut round, mut to_make) = (Vec::new(), 0);
+        let (mut round, mut to_make) = (Vec::with_capacity(self.plan.order.len()), 0);
         for position in std::mem::take(&mut self.plan.order) {
-            let (extent, size) = (self.plan.extent(position), self.dtype(position).size());
-            let count = (extent.end - extent.start) as usize / size;
-            let is_made = self.at_hand(position).is_none();
+            let (extent, dtype, at_hand) = (self.plan.extent(position), self.dtype(position), self.at_hand(position));
+            let (count, is_made) = ((extent.end - extent.start) as usize / dtype.size(), at_hand.is_none());
             let is_dense = matches!(self.tensors[position].encoding, Encoding::Dense(..));
             let block = if is_made && is_dense { self.snapshots[position].lazy().block_size() } else { count.max(1) };
             for first in (0..count.max(1)).step_by(block) {
                 let elements = first..count.min(first + block);
-                let cost = if is_made { elements.len() * size } else { 0 };
+                let cost = if is_made { elements.len() * dtype.size() } else { 0 };
                 if cost > 0 && to_make > 0 && to_make + cost > BLOCK {
                     self.write_round(&std::mem::take(&mut round), sink)?;
                     to_make = 0;
                 }
                 to_make += cost;
-                round.push((position, elements));
+                round.push(Piece { position, elements, dtype, at_hand });
             }
         }
         self.write_round(&round, sink)?;
@@ -121,43 +133,38 @@ impl<'a> Writer<'a> {
     }
 
     /// An array for each of `pieces`, and where the piece is in it.
-    fn make(&self, pieces: &[&Piece]) -> Result<Vec<(Array, Range<usize>)>> {
-        let part = |(position, elements): &&Piece| match self.tensors[*position].encoding {
+    fn make(&self, pieces: &[&Piece<'_>]) -> Result<Vec<(Array, Range<usize>)>> {
+        let part = |Piece { position, elements, .. }: &&Piece<'_>| match self.tensors[*position].encoding {
             Encoding::Dense(..) => self.snapshots[*position].covering(elements.clone()),
             _ => Ok((self.snapshots[*position].clone(), elements.clone())),
         };
         let parts = pieces.iter().map(part).collect::<Result<Vec<_>>>()?;
         let values = evaluate_all(&parts.iter().map(|(part, _)| part).collect::<Vec<_>>(), true)?;
         let made = pieces.iter().zip(values).zip(parts);
-        made.map(|(((position, _), value), (_, elements))| {
-            Ok((bytes_to_write(&self.tensors[*position], value)?, elements))
+        made.map(|((piece, value), (_, elements))| {
+            Ok((bytes_to_write(&self.tensors[piece.position], value)?, elements))
         })
         .collect()
     }
 
-    fn write_round(&mut self, round: &[Piece], sink: &dyn Sink) -> Result<()> {
+    fn write_round(&mut self, round: &[Piece<'_>], sink: &dyn Sink) -> Result<()> {
         parallel::poll_interrupt()?;
-        let made =
-            self.make(&round.iter().filter(|(position, _)| self.at_hand(*position).is_none()).collect::<Vec<_>>())?;
-        let chunks = |(position, elements): &Piece| {
-            let size = self.dtype(*position).size();
-            elements.start * size / CHUNK..(elements.end * size).div_ceil(CHUNK)
-        };
-        let chunks: Vec<_> = round.iter().map(chunks).collect();
-        let mut sums = vec![[0; 8]; chunks.iter().map(Range::len).sum()];
+        let made = self.make(&round.iter().filter(|piece| piece.at_hand.is_none()).collect::<Vec<_>>())?;
+        let mut sums = vec![[0; 8]; round.iter().map(|piece| piece.chunks().len()).sum()];
         let (mut made, mut unfilled) = (made.iter(), sums.as_mut_slice());
-        let job = |((position, elements), chunks): (&Piece, &Range<usize>)| {
-            let (dtype, sums) = (self.dtype(*position), unfilled.split_off_mut(..chunks.len())?);
-            let start = self.plan.extent(*position).start + (elements.start * dtype.size()) as u64;
-            let own = self.at_hand(*position).map(|array| (array, elements));
+        let jobs = round.iter().filter_map(|piece| {
+            let (dtype, sums) = (piece.dtype, unfilled.split_off_mut(..piece.chunks().len())?);
+            let start = self.plan.extent(piece.position).start + (piece.elements.start * dtype.size()) as u64;
+            let own = piece.at_hand.map(|array| (array, &piece.elements));
             let (array, elements) = own.or_else(|| made.next().map(|(array, elements)| (array, elements)))?;
             Some(WriteJob { array, elements: elements.clone(), dtype, start, sums })
-        };
-        io::write(sink, round.iter().zip(&chunks).filter_map(job))?;
+        });
+        io::write(sink, jobs)?;
 
         let mut filled = sums.as_slice();
-        for ((position, _), chunks) in round.iter().zip(chunks) {
-            self.plan.set_sums(*position, chunks.start, filled.split_off(..chunks.len()).unwrap_or_default());
+        for piece in round {
+            let chunks = piece.chunks();
+            self.plan.set_sums(piece.position, chunks.start, filled.split_off(..chunks.len()).unwrap_or_default());
         }
         Ok(())
     }

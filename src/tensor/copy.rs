@@ -12,7 +12,7 @@ use crate::parallel;
 
 /// The bytes that one thread writes at a time. Two threads that touch one huge page would each clear a page for it.
 const TASK_BYTES: usize = HUGE_PAGE;
-/// A task over long strided rows takes this many, since the transposing kernel needs whole rows.
+/// A task over strided rows takes a multiple of this many, since the transposing kernel needs whole rows.
 const TASK_ROWS: usize = 64;
 
 impl Array {
@@ -38,17 +38,27 @@ impl Array {
         if self.device() != Device::Cpu {
             return cuda::download_all(vec![(self, dtype, target)]);
         }
-        let mut count = TASK_BYTES / dtype.size();
-        if !self.geometry().is_contiguous() {
-            let band = self.geometry().coalesced().shape.last().map_or(1, |row| row.saturating_mul(TASK_ROWS));
-            if (count..=16 * count).contains(&band) {
-                count = band;
-            }
-        }
+        let count = self.task_len(dtype);
         let tasks = target.chunks_mut(count * dtype.size()).enumerate();
         parallel::for_each(tasks, parallel::num_threads(), |scratch, (task, run)| {
             self.read_run(task * count, dtype, run, scratch)
         })
+    }
+
+    /// The elements that one thread copies at a time.
+    fn task_len(&self, dtype: DType) -> usize {
+        let usual = TASK_BYTES / dtype.size();
+        if self.geometry().is_contiguous() || self.numel() < usual {
+            return usual;
+        }
+        let row = self.geometry().coalesced().shape.last().copied().unwrap_or(1);
+        if row > 16 * usual / TASK_ROWS {
+            return usual;
+        }
+        // Whole bands of rows, in equal shares: a matrix has too few tasks for a short last one to go unnoticed.
+        let (rows, threads) = (self.numel() / row, parallel::num_threads());
+        let tasks = (self.numel() / usual / threads * threads).max(threads).min(self.numel() / usual * 2);
+        rows.div_ceil(tasks).next_multiple_of(TASK_ROWS) * row
     }
 
     /// A row-major copy as `dtype`, in memory of its own on the same device.

@@ -22,7 +22,7 @@ pub(in crate::formats) fn check(tensor: &Planned<'_>) -> Result<()> {
 /// It also returns a line for each of Burn's limits that the file passes.
 pub(in crate::formats) fn write_head(
     tensors: &[Planned<'_>],
-    places: &Places<'_>,
+    places: &Places,
     labels: &Labels,
 ) -> Result<(Head, Vec<String>)> {
     let (mut writer, mut sums_at) = (Encoder::new(vec![0; HEADER]), 0);
@@ -48,13 +48,16 @@ pub(in crate::formats) fn write_head(
 }
 
 /// Writes all of the index but our record, which follows.
-fn write_index(writer: &mut Writer, tensors: &[Planned<'_>], places: &Places<'_>, labels: &Labels) -> Written {
+fn write_index(writer: &mut Writer, tensors: &[Planned<'_>], places: &Places, labels: &Labels) -> Written {
     let Labels { metadata, scalars, .. } = labels;
     writer.map(2 + u64::from(!metadata.is_empty()) + u64::from(!scalars.is_empty()))?;
     writer.str("tensors")?.map(tensors.len() as u64)?;
-    for &(name, position) in &places.by_name {
+    for &position in &places.by_name {
         let (tensor, Place { offset, len, .. }) = (&tensors[position], places.each[position]);
-        dtype::write(writer.str(name)?.map(3 + u64::from(tensor.id.is_some()))?.str("dtype")?, &tensor.encoding)?;
+        dtype::write(
+            writer.str(tensor.name)?.map(3 + u64::from(tensor.id.is_some()))?.str("dtype")?,
+            &tensor.encoding,
+        )?;
         writer.str("shape")?.encode(tensor.shape)?.str("data_offsets")?.encode([offset, offset + len as u64])?;
         if let Some(ParamId(id)) = tensor.id {
             writer.str("param_id")?.u64(id)?;
@@ -78,7 +81,7 @@ fn write_index(writer: &mut Writer, tensors: &[Planned<'_>], places: &Places<'_>
     Ok(())
 }
 
-fn warnings(head: &Head, places: &Places<'_>) -> Vec<String> {
+fn warnings(head: &Head, places: &Places) -> Vec<String> {
     let largest = places.each.iter().map(|place| place.len as u64).max().unwrap_or(0);
     let limits = [
         ("bytes of index", (head.bytes.len() - HEADER) as u64, 100 << 20),

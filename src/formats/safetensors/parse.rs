@@ -29,7 +29,9 @@ pub(in crate::formats) fn read_index(source: &Arc<Source>, len: u64, verify: boo
     }
     let seal = record::read_seal(&text, verify)?;
 
-    let mut parser = serde_json::Deserializer::from_slice(&text);
+    // One check of the whole is quicker than the parser's of each string.
+    let invalid = |error: &dyn fmt::Display| Error::Format(format!("the index is not valid: {error}"));
+    let mut parser = serde_json::Deserializer::from_str(str::from_utf8(&text).map_err(|error| invalid(&error))?);
     let mut reading = Reading { index: Index::new(Format::Safetensors, source), refusal: None };
     // A description usually takes about 100 bytes, and growing these would copy them again and again.
     let (index, expected) = (&mut reading.index, (text.len() / 64).min(1 << 16));
@@ -37,7 +39,7 @@ pub(in crate::formats) fn read_index(source: &Arc<Source>, len: u64, verify: boo
     index.extents.reserve(2 * expected);
     index.names.reserve(24 * expected);
     if let Err(error) = parser.deserialize_map(&mut reading).and_then(|()| parser.end()) {
-        return Err(reading.refusal.unwrap_or_else(|| Error::Format(format!("the index is not valid: {error}"))));
+        return Err(reading.refusal.unwrap_or_else(|| invalid(&error)));
     }
     let mut index = reading.index;
     index.sort_by_name()?;

@@ -64,7 +64,7 @@ pub(in crate::formats) fn align(order: &mut [usize], tensors: &[Planned<'_>], le
 /// It also returns a warning if the official library will not read the file.
 pub(in crate::formats) fn write_head(
     tensors: &[Planned<'_>],
-    places: &Places<'_>,
+    places: &Places,
     labels: &Labels,
 ) -> Result<(Head, Vec<String>)> {
     let unwritable = |error| Error::Value(format!("the index cannot be written: {error}"));
