@@ -36,6 +36,8 @@ class _Queue:
         self.lock = threading.Lock()
         self.pending: dict[threading.Event, str] = {}
         """What each save sets when it has ended, and where it goes."""
+        self.writer: int | None = None
+        """The thread of the save whose turn it is, on which its callbacks run."""
         self.has_finalizer = False
         self.unseen: dict[_Save, BaseException] = {}
 
@@ -59,13 +61,16 @@ def save_async(state: State, path: Path, **options: Unpack[SaveOptions]) -> Futu
     ended = threading.Event()
 
     def write() -> None:
-        for other in earlier:
-            other.wait()
-        error = None
+        # At exit, a save that a callback starts runs inside the one that called it.
+        if not _is_inside_a_save():
+            for other in earlier:
+                other.wait()
+        error, outer, _queue.writer = None, _queue.writer, threading.get_ident()
         try:
             _store.warn(store.write_captured(captured), stacklevel=1)
         except BaseException as failure:
             error = _queue.unseen[future] = failure
+        _queue.writer = outer
         # The future's callbacks may save again.
         end()
         if error is None:
@@ -105,8 +110,15 @@ def _stem(path: Path) -> str:
     return (name if _store.is_url(path) else os.path.realpath(name)).removesuffix(".bpk").removesuffix(".safetensors")
 
 
+def _is_inside_a_save() -> bool:
+    """If so, the earlier saves have ended, and the later ones wait for this thread."""
+    return _queue.writer == threading.get_ident()
+
+
 def wait_for(path: Path | None) -> None:
     """Waits for the saves to `path`, or to anywhere, so that an older state cannot land on a newer one."""
+    if _is_inside_a_save():
+        return
     with _queue.lock:
         waited = [ended for ended, stem in _queue.pending.items() if path is None or stem == _stem(path)]
     for ended in waited:

@@ -110,22 +110,30 @@ class Store(Mapping[str, TensorSnapshot]):
         """Loads into `module`, all or nothing."""
         if not hasattr(module, "_describe"):
             raise InvalidTypeError(f"expected a fatwood.nn.Module, not {type(module).__name__}")
-        return self._native.apply_to(module)
+        return apply(self._native, module)
 
     def collect_from(self, state: State) -> None:
         """Saves a module, a mapping of tensors or some snapshots, all or nothing."""
+        self._wait_for_saves()
         write(self._native, state)
+
+    def _wait_for_saves(self) -> None:
+        # `open` does not record where its source lies, so any save may be going there.
+        _wait_for(None)
 
 
 class BurnpackStore(Store):
     """A store with Burn's options as keywords. It opens its file on first use, and again after it saves."""
 
     __module__ = "fatwood"
+    _path: Path | None = None
 
     @classmethod
     def from_file(cls, path: Path, **options: Unpack[StoreOptions]) -> Self:
         """A store for the file at a path or a URL, which need not exist yet."""
-        return cls(at(path, options, lazily=True))
+        store = cls(at(path, options, lazily=True))
+        store._path = path
+        return store
 
     @classmethod
     def from_bytes(cls, data: BytesLike | None = None, **options: Unpack[StoreOptions]) -> Self:
@@ -141,18 +149,23 @@ class BurnpackStore(Store):
         """The file that a store in memory holds."""
         return self._native.get_bytes()
 
+    def _wait_for_saves(self) -> None:
+        if self._path is not None:
+            _wait_for(self._path)
+
 
 def is_url(path: object) -> bool:
-    scheme, separator, _ = path.partition("://") if isinstance(path, str) else ("", "", "")
-    return bool(separator) and scheme.lower() in _SCHEMES
+    return isinstance(path, str) and "://" in path and path.partition("://")[0].lower() in _SCHEMES
 
 
 def at(path: Path, options: Mapping[str, object], *, lazily: bool = False) -> _native.Store:
     """A store for a path or a URL. Unless it is used `lazily`, all of it may be fetched into a cache."""
-    options, name = {option: value for option, value in options.items() if value is not None}, os.fsdecode(path)
+    options = {option: value for option, value in options.items() if value is not None}
+    name = path if isinstance(path, str) else os.fsdecode(path)
     storage_options = options.pop("storage_options", None)
     if not is_url(path):
-        return _native.Store.from_file(name).configured(options)
+        store = _native.Store.from_file(name)
+        return store.configured(options) if options else store
 
     from fatwood import _remote
 
@@ -162,14 +175,25 @@ def at(path: Path, options: Mapping[str, object], *, lazily: bool = False) -> _n
 
 def for_saving(path: Path, options: Mapping[str, object], *, is_queued: bool = False) -> _native.Store:
     if not isinstance(path, str | bytes | os.PathLike):
-        raise InvalidTypeError(f"a save takes the state and then a path, but the path is {type(path).__name__}")
+        problem = f"a save takes the state and then a path, but the path is {type(path).__name__}"
+        if isinstance(path, Store):
+            problem += "; to save into a store, call its collect_from(state)"
+        elif hasattr(path, "write"):
+            problem += "; for bytes, use BurnpackStore.from_bytes(), with its collect_from(state) and get_bytes()"
+        raise InvalidTypeError(problem)
     if is_url(path) and not str(path).lower().startswith(("s3:", "gs:", "az:")):
         raise InvalidValueError(
             f"{str(path).partition(':')[0]}:// can only be read; save to a path, s3://, gs:// or az://"
         )
-    if not is_queued and (background := sys.modules.get("fatwood._background")):
-        background.wait_for(path)
+    if not is_queued:
+        _wait_for(path)
     return at(path, options, lazily=True)
+
+
+def _wait_for(path: Path | None) -> None:
+    """No save can be in the background before its module is imported."""
+    if background := sys.modules.get("fatwood._background"):
+        background.wait_for(path)
 
 
 def _refuse_save_options(options: Mapping[str, object]) -> None:
@@ -185,11 +209,12 @@ def for_reading(store: _native.Store, options: Mapping[str, object]) -> _native.
 
 def for_source(source: Source, options: Mapping[str, object], *, lazily: bool = False) -> _native.Store:
     """A store that reads `source`. A `Store` keeps the options that are None here."""
-    if isinstance(source, Store):
-        return for_reading(source._native, options)
-    if isinstance(source, str | os.PathLike):
+    # A string comes first, since asking an abstract class such as PathLike or Store is slow.
+    if isinstance(source, str) or isinstance(source, os.PathLike):  # noqa: SIM101
         _refuse_save_options(options)
         return at(source, options, lazily=lazily)
+    if isinstance(source, Store):
+        return for_reading(source._native, options)
     return for_reading(_in_place(source) or _native.Store.from_bytes(_bytes_of(source)), options)
 
 
@@ -211,7 +236,8 @@ def _bytes_of(source: object) -> memoryview:
     except TypeError:
         if not hasattr(source, "read"):
             kinds = "a path, a URL, a bytes-like object, a binary file object or a Store"
-            raise InvalidTypeError(f"a source is {kinds}, not {type(source).__name__}") from None
+            way_out = "; a module takes a mapping of tensors with load_state_dict()" * isinstance(source, Mapping)
+            raise InvalidTypeError(f"a source is {kinds}, not {type(source).__name__}{way_out}") from None
     if hasattr(source, "encoding"):
         raise InvalidTypeError('the file is open in text mode; open it with "rb"')
     return memoryview(source.read())
@@ -237,6 +263,24 @@ def contents(state: State) -> _native.Contents:
     raise InvalidTypeError(f"a state is {kinds}, not {type(state).__name__}")
 
 
+def apply(store: _native.Store, module: object) -> ApplyResult:
+    """Loads into `module`, and warns if the store has tensors and none of them got there."""
+    result = store.apply_to(module)
+    if not result.applied and store.count():
+        warn_caller(f"none of the source's tensors was loaded: {_why_nothing_applied(result)}")
+    return result
+
+
+def _why_nothing_applied(result: ApplyResult) -> str:
+    if result.errors:
+        return "those that the module has names for do not fit; print the result to see why"
+    if result.missing:
+        return "it has none of the names that the module asks for; print the result, and see remap= and key="
+    if result.skipped:
+        return f"filter= matches none of the module's paths, such as {result.skipped[0]!r}"
+    return "the module has no state; layers in a plain list or dict need a ModuleList or a ModuleDict"
+
+
 def write(store: _native.Store, state: State) -> None:
     warn(store.write(contents(state)), stacklevel=3)
 
@@ -247,3 +291,11 @@ def warn(messages: list[str], stacklevel: int) -> None:
         import warnings
 
         warnings.warn(message, stacklevel=stacklevel + 1)
+
+
+def warn_caller(message: str) -> None:
+    """Warns at the nearest line outside this package, however many of its calls lie between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fatwood."):
+        frame, level = frame.f_back, level + 1
+    warn([message], stacklevel=level)

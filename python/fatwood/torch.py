@@ -91,7 +91,7 @@ def load_model(
     if counters and store.layout() == "pytorch" and not any(name.endswith(_COUNTER) for name in store.keys()):  # noqa: SIM118
         # Files from before torch 0.4.1 have none, and torch loads them.
         slots = {name: slot for name, slot in slots.items() if name not in counters}
-    result = store.apply_to(_Outline(model, slots, kinds))
+    result = _store.apply(store, _Outline(model, slots, kinds))
 
     adopted: dict[object, torch.Tensor] = {}
     loaded = state.copy()

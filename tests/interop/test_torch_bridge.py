@@ -177,3 +177,35 @@ def test_a_file_from_before_batch_norms_counted_loads(path):
     state = {name: tensor + 1 for name, tensor in nn.BatchNorm1d(2).state_dict().items() if "tracked" not in name}
     fw.torch.load_model(norm := nn.BatchNorm1d(2), models.to_bytes(state))
     assert (norm.running_var.tolist(), norm.num_batches_tracked.item()) == ([2, 2], 0)
+
+
+def test_a_load_that_applies_nothing_warns(path):
+    fw.torch.save_model(torch.nn.Linear(2, 2), path)
+    listed = torch.nn.Module()
+    listed.layers = [torch.nn.Linear(2, 2)]
+    for model, options, cause in [(listed, {}, "plain list"), (listed.layers[0], {"filter": "zzz"}, "filter=")]:
+        with pytest.warns(UserWarning, match=cause) as caught:
+            fw.torch.load_model(model, path, **options)
+        assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_container_tells_torchs_layer_from_ours():
+    for attempt in (fw.nn.Sequential, lambda layer: fw.nn.Sequential({"fc": layer})):
+        with pytest.raises(TypeError, match=r"torch\.nn\.modules\.linear\.Linear"):
+            attempt(torch.nn.Linear(2, 2))
+
+
+def test_assigning_torchs_module_or_parameter_to_ours_warns():
+    class Own(torch.nn.Module):
+        pass
+
+    class Net(fw.nn.Module):
+        converted = property(fset=lambda self, value: setattr(self, "weight", fw.Parameter(fw.from_dlpack(value))))
+
+    model, parameter = Net(), torch.nn.Parameter(torch.ones(1))
+    for value in (torch.nn.Linear(2, 2), Own(), parameter):
+        with pytest.warns(UserWarning, match=r"Net\.part is a .* neither saves nor loads") as caught:
+            model.part = value
+        assert ([warning.filename for warning in caught], model.part is value) == ([__file__], True)
+    model.plain, model.listed, model.converted = torch.ones(1), [Own()], parameter
+    assert list(model.state_dict()) == ["weight"]

@@ -1,5 +1,7 @@
 """Loading into modules."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -138,7 +140,9 @@ def test_snapshots_of_another_module_are_copied():
 )
 def test_the_report_suggests_the_way_out(rename, advice):
     model = Holder(encoder=linear(2, 2))
-    result = model.load(to_bytes({rename(name): t for name, t in model.state_dict().items()}), allow_partial=True)
+    file = to_bytes({rename(name): t for name, t in model.state_dict().items()})
+    with pytest.warns(UserWarning, match="none of the names") if "weigth" not in advice else nullcontext():
+        result = model.load(file, allow_partial=True)
     assert advice in str(result)
 
 
@@ -154,3 +158,41 @@ def test_a_filter_that_chooses_one_tied_name_loads_them_all():
     model = models.tied()
     model.load(to_bytes({"embedding.weight": fw.ones(4, 4), "head.weight": fw.zeros(4, 4)}), filter="^head")
     assert model.embedding.weight.numpy().sum() == 0
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda model, file, **options: model.load(file, **options),
+        lambda model, file, **options: model.load_from(fw.open(file, **options)),
+        lambda model, file, **options: fw.open(file, **options).apply_to(model),
+    ],
+    ids=["load", "load_from", "apply_to"],
+)
+@pytest.mark.parametrize(
+    ("model", "options", "cause"),
+    [
+        (Holder(layers=[linear(2, 2)]), {}, "plain list"),
+        (linear(2, 2), {"filter": "zzz"}, "filter= matches none of the module's paths, such as 'weight'"),
+        (Holder(fc=linear(2, 2)), {"allow_partial": True}, "none of the names"),
+        (linear(3, 3), {"validate": False}, "do not fit"),
+    ],
+)
+def test_a_load_that_applies_nothing_warns_at_the_callers_line_with_the_cause(load, model, options, cause):
+    with pytest.warns(UserWarning, match=cause) as caught:
+        assert load(model, to_bytes(linear(2, 2)), **options).applied == []
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_an_empty_source_loads_into_an_empty_module_in_silence():
+    assert Holder().load(to_bytes({})).applied == []
+
+
+def test_each_way_to_load_names_the_other_when_given_its_argument(path):
+    (model := linear(2, 2)).save(path)
+    with path.open("rb") as file:
+        for source in (path, str(path), path.read_bytes(), file):
+            with pytest.raises(TypeError, match=r"; load\(\) reads a file"):
+                model.load_state_dict(source)
+    with pytest.raises(TypeError, match=r"not StateDict; .* load_state_dict\(\)"):
+        model.load(fw.load(path))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fatwood as fw
-from support import assert_same, linux_only, models, normal, run_python
+from support import assert_same, assert_same_state, linux_only, models, normal, run_python
 from support.models import contents
 
 
@@ -115,6 +115,43 @@ def test_a_plain_save_waits_for_an_earlier_one_to_its_path_and_no_other(path, ga
     threading.Timer(0.1, gate.open).start()
     fw.save({"x": fw.zeros(1)}, path, overwrite=True)
     assert (future.result(), fw.load(path)["x"].item()) == (None, 0)
+
+
+@pytest.mark.parametrize("way", ["collect_from", "save_into", "opened"])
+def test_a_save_through_a_store_waits_for_an_earlier_one_to_its_path(way, path, gate):
+    old, new = models.small(), models.small()
+    old.save(path)
+    future = fw.save_async(old, path, overwrite=True, progress=gate)
+    fw.BurnpackStore.from_file(path.with_name("other.bpk")).collect_from(new)
+    fw.BurnpackStore.from_bytes().collect_from(new)
+    store = fw.BurnpackStore.from_file(path, overwrite=True)
+    store = fw.open(store) if way == "opened" else store
+    threading.Timer(0.2, gate.open).start()
+    new.save_into(store) if way == "save_into" else store.collect_from(new)
+    future.result()
+    assert_same_state(fw.load(path), new.state_dict())
+
+
+def test_a_progress_callback_that_saves_waits_neither_for_its_own_save_nor_for_later_ones(tmp_path):
+    code = """
+        import atexit, faulthandler, os, sys, threading, fatwood as fw
+        faulthandler.dump_traceback_later(60, exit=True)
+        os.chdir(sys.argv[1])
+        queued = threading.Event()
+        def report(done, total):
+            queued.wait()
+            fw.save({"x": fw.zeros(1)}, "m.safetensors", overwrite=True)
+            fw.BurnpackStore.from_file("m.bpk", overwrite=True).collect_from({"x": fw.zeros(1)})
+        first = fw.save_async({"x": fw.ones(1)}, "m.bpk", overwrite=True, progress=report)
+        second = fw.save_async({"x": fw.full(1, 2)}, "m.bpk", overwrite=True)
+        queued.set()
+        first.result(), second.result()
+        again = lambda done, total: fw.save_async({}, "inner.bpk", overwrite=True)
+        atexit.register(fw.save_async, {"x": fw.ones(1)}, "outer.bpk", progress=again)
+    """
+    run_python(code, tmp_path)
+    assert [fw.load(tmp_path / name)["x"].item() for name in ("m.safetensors", "m.bpk", "outer.bpk")] == [0, 2, 1]
+    assert (tmp_path / "inner.bpk").exists()
 
 
 def test_a_callback_may_save_again_and_wait(path, gate):

@@ -226,3 +226,23 @@ def test_a_reader_that_leaves_early_causes_no_traceback(path):
     ) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_convert_warns_of_each_rename_that_matches_nothing(run, capsys):
+    fw.save({"model.a": fw.ones(1), "model.left": fw.ones(1), "zzz": fw.ones(1)}, "a.bpk")
+    # A rule counts even if it needs an earlier one, changes nothing, or renames what is then left out.
+    rules = [f"--rename={rule}" for rule in ("^a=b", "^b=c", "c=c", "left=out", "zzz=y", "^a=d")]
+    assert main(["convert", "a.bpk", "a.bpk", "--overwrite", "--key=model", "--exclude=out", "--json", *rules]) == 0
+    output = capsys.readouterr()
+    assert output.err.splitlines() == [
+        f"fatwood: warning: the pattern '{pattern}' of --rename matches no tensor's name" for pattern in ("zzz", "^a")
+    ]
+    assert (json.loads(output.out)["target"], list(fw.open("a.bpk"))) == ("a.bpk", ["c"])
+
+
+@linux_only
+@pytest.mark.parametrize("key", [[], ["--key=model"]])
+def test_convert_renames_what_comes_through_a_pipe(key, path):
+    command = [sys.executable, "-m", "fatwood", "convert", "/dev/stdin", path, "--rename=^.*a$=b", *key]
+    done = subprocess.run(command, input=models.to_bytes({"model.a": fw.ones(1)}), capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr, list(fw.open(path))) == (0, b"", ["b"])

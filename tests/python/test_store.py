@@ -1,5 +1,6 @@
 """BurnpackStore's options, filters and remapping."""
 
+import io
 import os
 
 import pytest
@@ -28,6 +29,13 @@ def test_a_store_in_memory_round_trips():
     source.save_into(store)
     BurnpackStore.from_static(store.get_bytes()).apply_to(model)
     assert contents(model) == contents(source)
+
+
+def test_a_save_to_a_file_object_or_a_store_names_the_way():
+    with pytest.raises(TypeError, match=r"BytesIO; .*BurnpackStore\.from_bytes\(\)"):
+        fw.save({}, io.BytesIO())
+    with pytest.raises(TypeError, match="call its collect_from"):
+        fw.save({}, BurnpackStore.from_bytes())
 
 
 def test_a_call_keeps_the_stores_options_unless_it_overrides_them():

@@ -6,8 +6,8 @@ import argparse
 from collections.abc import Callable
 
 import fatwood
-from fatwood import _text
-from fatwood._cli.common import SOURCE, Exit, add_selection, chosen, emit, progress_bar, say, table
+from fatwood import _store, _text
+from fatwood._cli.common import SOURCE, Exit, add_selection, chosen, complain, emit, progress_bar, say, table
 
 DTYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 KINDS = {
@@ -103,6 +103,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _unmatched(rules: list[tuple[str, str]], names: list[str]) -> list[str]:
+    """The patterns that match nothing. Each sees the names as the rules before it leave them."""
+    unmatched = []
+    for pattern, replacement in rules:
+        if not any(map(fatwood.PathFilter().with_regex(pattern).matches, names)):
+            unmatched.append(pattern)
+        # One at a time, since only the final names must differ.
+        rule = fatwood.KeyRemapper().add_pattern(pattern, replacement)
+        names = [rule.remap([name])[0] for name in names]
+    return unmatched
+
+
 def run(options: argparse.Namespace) -> Exit:
     remap = fatwood.KeyRemapper()
     for pattern, replacement in options.rename:
@@ -111,6 +123,12 @@ def run(options: argparse.Namespace) -> Exit:
     for pattern, kind in options.kinds:
         kinds.setdefault(pattern, kind)
     source = fatwood.open(options.source, layout=options.from_layout) if options.from_layout else options.source
+    if options.rename:
+        store = fatwood.open(source, key=options.key)
+        for pattern in _unmatched(options.rename, list(store)):
+            complain(f"warning: the pattern '{pattern}' of --rename matches no tensor's name")
+        # A pipe can be read only once, while a URL that is opened anew may be fetched whole into a cache.
+        source = source if _store.is_url(source) else store
     with progress_bar("converting") as progress:
         changes = fatwood.convert(
             source,

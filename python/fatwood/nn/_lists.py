@@ -7,7 +7,7 @@ from _collections_abc import Mapping  # Loaded already, where `collections.abc` 
 from fatwood._errors import InvalidIndexError, InvalidTypeError
 from fatwood._native import Parameter, Tensor
 from fatwood.nn._module import Module
-from fatwood.nn._tree import MODULE, PARAMETER
+from fatwood.nn._tree import MODULE, PARAMETER, type_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Container(Module):
             return item if isinstance(item, Parameter) else Parameter(item)
         if item is None or (self._role == MODULE and isinstance(item, Module)):
             return item
-        raise InvalidTypeError(f"a {type(self).__name__} holds {self._role}s, not {type(item).__name__}")
+        raise InvalidTypeError(f"a {type(self).__name__} holds {self._role}s, not {type_name(item)}")
 
     def __len__(self) -> int:
         return len(self._names())

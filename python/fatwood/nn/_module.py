@@ -124,6 +124,10 @@ class Module(Tree):
 
         With `strict`, a missing or an unused name is an `ApplyError`.
         """
+        if isinstance(state_dict, str | bytes) or hasattr(state_dict, "__fspath__") or hasattr(state_dict, "readinto"):
+            raise InvalidTypeError(
+                f"load_state_dict() takes a mapping of tensors, not {type(state_dict).__name__}; load() reads a file"
+            )
         how = "share" if assign else "copy"
         return _native.apply(self, _store.contents(state_dict), how, allow_missing=not strict, refuse_unused=strict)
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     Slot = TypeVar("Slot", bound=Tensor)
 
 PARAMETER, BUFFER, TRANSIENT, MODULE = "parameter", "buffer", "non-persistent buffer", "module"
+_ORDINARY = {bool, int, float, str, tuple, list, dict, type(None), Tensor}
 
 
 def _role(value: object) -> str | None:
@@ -24,6 +25,33 @@ def _role(value: object) -> str | None:
     if isinstance(value, Parameter):
         return PARAMETER
     return MODULE if isinstance(value, Tree) else None
+
+
+def type_name(value: object) -> str:
+    """With its module if it is foreign, since torch's classes have the names of ours."""
+    sort = type(value)
+    is_known = sort.__module__.partition(".")[0] in ("builtins", "fatwood")
+    return sort.__name__ if is_known else f"{sort.__module__}.{sort.__qualname__}"
+
+
+def _is_torchs(value: object) -> bool:
+    """Whether it is a module or a parameter of torch's: by name, so that torch need not be imported."""
+    for base in type(value).__mro__:
+        if base.__name__ in {"Module", "Parameter"} and base.__module__.startswith("torch.nn."):
+            return True
+    return False
+
+
+def _warn_of_torch(owner: Tree, name: str, value: object) -> None:
+    if hasattr(getattr(type(owner), name, None), "__set__"):
+        return  # A property may convert it.
+
+    from fatwood._store import warn_caller
+
+    warn_caller(
+        f"{type(owner).__name__}.{name} is a {type_name(value)}, which a fatwood module neither saves nor loads; use "
+        "fatwood.nn's layers and fatwood.Parameter, or a torch module with fatwood.torch.save_model and load_model"
+    )
 
 
 class Tree:
@@ -48,12 +76,14 @@ class Tree:
         if role is not None and not demotes and not hasattr(getattr(type(self), name, None), "__set__"):
             self._register(name, value, role)
         elif old is None or value is None:
+            if type(value) not in _ORDINARY and _is_torchs(value):
+                _warn_of_torch(self, name, value)
             object.__setattr__(self, name, value)
         elif old in (BUFFER, TRANSIENT) and isinstance(value, Tensor):
             vars(self)[name] = Buffer(value, persistent=old == BUFFER)
         else:
             way_out = "; wrap it in Parameter, or call set_data()" if old == PARAMETER else ""
-            raise InvalidTypeError(f"{name!r} is a {old}, so it cannot be set to {type(value).__name__}{way_out}")
+            raise InvalidTypeError(f"{name!r} is a {old}, so it cannot be set to {type_name(value)}{way_out}")
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
@@ -76,7 +106,7 @@ class Tree:
     def _declare(self, name: str, value: object, role: str) -> None:
         """Registers a member that may be None, under a name that no other sort of attribute has."""
         if value is not None and _role(value) != role:
-            raise InvalidTypeError(f"{name!r} cannot be registered as a {role}: it is {type(value).__name__}")
+            raise InvalidTypeError(f"{name!r} cannot be registered as a {role}: it is {type_name(value)}")
         if isinstance(name, str) and (name in vars(self) or (name != "kind" and hasattr(self, name))):
             old = self._roles.get(name)
             if old != role and {old, role} != {BUFFER, TRANSIENT}:
