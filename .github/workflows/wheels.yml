@@ -40,10 +40,18 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
       - uses: PyO3/maturin-action@v1
         with:
           command: sdist
           args: --out dist
+      - name: Build from the sdist alone, run the demo, and open the golden files
+        run: |
+          pip install dist/*.tar.gz -r tests/requirements.txt
+          fatwood demo
+          pytest tests/python/test_golden.py
       - uses: actions/upload-artifact@v4
         with:
           name: sdist

@@ -1,4 +1,4 @@
-"""Files that earlier releases wrote must open, whole."""
+"""Files that earlier releases wrote must open, whole, and the writer must not drift from them."""
 
 import json
 import pickle
@@ -29,6 +29,16 @@ def test_tensors_labels_ties_and_ids_are_as_they_were_saved(folder, name):
     if "head.weight" in expected:
         assert state["head.weight"] is state["embedding.weight"]
         assert (store["head.weight"].tensor_id, state.metadata["note"]) == (2**63 + 5, "é")
+
+
+@pytest.mark.parametrize("name", [name for name in golden.files() if "/" not in name])
+def test_the_writer_still_gives_the_same_bytes(folder, name, tmp_path):
+    if folder != FOLDERS[-1]:
+        pytest.skip("only the newest formats are written")
+    state, options = golden.files()[name]
+    release = {key: text for key, text in fw.open(folder / name).metadata.items() if key == "version"}
+    fw.save(state, tmp_path / name, **{**options, "metadata": options.get("metadata", {}) | release})
+    assert (tmp_path / name).read_bytes() == (folder / name).read_bytes()
 
 
 def test_quantized_values_are_near_those_that_were_quantized(folder):

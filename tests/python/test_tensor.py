@@ -177,3 +177,9 @@ def test_arrays_inside_a_list_keep_their_dtype():
     assert_same(fw.tensor([np.array([1e300, 0.1])]), [[1e300, 0.1]])
     assert fw.tensor([fw.ones(2, dtype="float16")] * 2).dtype == fw.float16
     assert fw.tensor([np.float64(0.1), 1]).tolist() == [0.1, 1]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_element_size_is_numpys_item_size(dtype):
+    array = sample((2, 3), dtype)
+    assert fw.tensor(array).element_size() == array.itemsize

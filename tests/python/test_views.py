@@ -99,3 +99,14 @@ def test_huge_slice_bounds_are_clamped():
 def test_an_impossible_view_is_an_error(view, error):
     with pytest.raises(error):
         view(fw.zeros(2, 3))
+
+
+def test_expand_as_broadcasts_to_the_others_shape_without_a_copy():
+    array = np.arange(3, dtype=np.float32).reshape(3, 1)
+    tensor = fw.tensor(array)
+    for other in (fw.zeros(2, 3, 4, dtype="int8"), np.zeros((2, 3, 4))):
+        expanded = tensor.expand_as(other)
+        assert_same(expanded, np.broadcast_to(array, (2, 3, 4)))
+        assert (expanded.data_ptr(), expanded.stride()) == (tensor.data_ptr(), (0, 1, 0))
+    with pytest.raises(ValueError, match="does not expand"):
+        tensor.expand_as(fw.zeros(2, 4))

@@ -57,6 +57,24 @@ def test_a_source_buffer_lives_and_keeps_its_size_until_the_last_view_is_gone():
     assert alive() is None
 
 
+def test_closing_frees_a_store_that_is_in_a_cycle_through_its_callback(path):
+    class Owner:
+        def __init__(self):
+            self.store = fw.open(path, progress=self.report)
+
+        def report(self, done, total):
+            pass
+
+    fw.save({"array": VALUES}, path, durable=False)
+    owner = Owner()
+    kept, alive = (fw.load(owner.store)["array"], owner.store["array"]), weakref.ref(owner)
+    owner.store.close()
+    del owner
+    gc.collect()
+    assert alive() is None
+    assert_same(kept[0], kept[1].to_tensor())
+
+
 def test_eight_threads_use_one_store_and_one_module_while_it_closes(saved):
     store, model = fw.open(saved), models.Holder(array=models.parameter(600, 500))
     model.load(store)
@@ -155,3 +173,33 @@ def test_ten_thousand_cycles_leave_no_descriptor_mapping_or_memory(saved):
     """
     descriptors, mappings, memory = map(int, run_python(code, saved).split())
     assert (descriptors, mappings <= 0, memory < 300_000) == (0, True, True)
+
+
+@linux_only
+@pytest.mark.parametrize("name", ["model.bpk", "model.safetensors"])
+def test_saves_of_every_sort_leave_no_descriptor_mapping_or_memory(name, tmp_path):
+    code = f"""
+        import gc, os, sys, threading, fatwood as fw, numpy as np
+        path, options = sys.argv[1], dict(overwrite=True, durable=False)
+        def cycles(count):
+            for n in range(count):
+                state = dict(array=np.ones((40, 50), np.float32).T, tensor=fw.ones(2000))
+                fw.save(state, path, progress=lambda done, total: None, **options)
+                try:
+                    fw.save(state, path, progress=lambda done, total: 1 / (total - done), **options)
+                except ZeroDivisionError:
+                    pass
+                fw.save(state, path, max_shard_size=1, **options)
+                fw.save_async(state, path, **options).result()
+                fw.BurnpackStore.from_bytes().collect_from(state)
+                for thread in set(threading.enumerate()) - {{threading.current_thread()}}:
+                    thread.join()
+            gc.collect()
+            with open("/proc/self/maps") as maps, open("/proc/self/statm") as sizes:
+                return len(os.listdir("/proc/self/fd")), len(maps.readlines()), int(sizes.read().split()[1]) * 4096
+        before, after = cycles(40), cycles({rounds(160, 10_000)})
+        print(*(late - early for early, late in zip(before, after)))
+    """
+    descriptors, mappings, memory = map(int, run_python(code, tmp_path / name).split())
+    # A thread that starts before the last has quite gone gets a stack and an arena, which libc then keeps.
+    assert (descriptors, mappings <= 16, memory < 300_000) == (0, True, True)

@@ -22,6 +22,15 @@ def _parameters(name, function):
         yield f"{name}({place}{parameter.replace(annotation=parameter.empty)})"
 
 
+def _is_operator(thing, member):
+    if member not in OPERATORS or getattr(thing, member) is None:
+        return False
+    # Python names all that share a slot in a native class, also those that only refuse.
+    if inspect.ismethoddescriptor(getattr(thing, member)) and member in ("__lt__", "__le__", "__gt__", "__ge__"):
+        return thing.__name__ == "Tensor"
+    return (thing.__name__, member) != ("Tensor", "__delitem__")
+
+
 def _members(name, thing):
     yield name
     if not inspect.isclass(thing):
@@ -36,7 +45,7 @@ def _members(name, thing):
     yield from _parameters(name, thing)
     own = (base for base in thing.__mro__ if base.__module__.startswith("fatwood") and base not in bases)
     for member in {member for base in own for member in vars(base)}:
-        if not member.startswith("_") or (member in OPERATORS and getattr(thing, member) is not None):
+        if not member.startswith("_") or _is_operator(thing, member):
             yield f"{name}.{member}"
             yield from (
                 _parameters(f"{name}.{member}", getattr(thing, member))
@@ -46,8 +55,11 @@ def _members(name, thing):
 
 
 EXPORTED = {"Tensor", "Module", "Store", "Adapter", "Error", "FormatError"}
-OPERATORS = {
-    f"__{name}__" for name in "getitem setitem iter len call enter dlpack array add sub mul truediv matmul or".split()
+_PROTOCOLS = "getitem setitem delitem contains iter len call enter exit dlpack dlpack_device array bool int float index"
+_UNARY_AND_COMPARING = "neg pos abs invert eq ne lt le gt ge"
+_BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+OPERATORS = {f"__{name}__" for name in f"{_PROTOCOLS} {_UNARY_AND_COMPARING}".split()} | {
+    f"__{form}{name}__" for name in _BINARY.split() for form in ("", "r", "i")
 }
 
 
