@@ -6,6 +6,9 @@ pub const MAX_INDEX_BYTES: usize = 512 << 20;
 /// The tensors in one file.
 pub const MAX_TENSORS: usize = 4_000_000;
 
+/// The entries of a file's metadata, and likewise its scalars and the paths with a layout of their own.
+pub const MAX_LABELS: usize = 500_000;
+
 /// The dimensions of one tensor.
 pub const MAX_RANK: usize = 32;
 

@@ -44,15 +44,16 @@ impl Format {
         if self == Self::Safetensors { "pt" } else { "burnpack" }
     }
 
+    pub(crate) const WRITTEN: [Self; 2] = [Self::Burnpack, Self::Safetensors];
+
     /// The format to write at `path`: the one `asked` for, or else that of its extension, or else Burnpack.
     pub(crate) fn to_write(path: Option<&Path>, asked: Option<Self>) -> Result<Self> {
-        const WRITTEN: [Format; 2] = [Format::Burnpack, Format::Safetensors];
         const FOREIGN: [&str; 10] = ["pt", "pth", "ckpt", "npz", "npy", "gguf", "onnx", "h5", "mpk", "json"];
         let extension = path.and_then(Path::extension).unwrap_or_default();
-        let promised = WRITTEN.into_iter().find(|format| extension.eq_ignore_ascii_case(format.extension()));
+        let promised = Self::WRITTEN.into_iter().find(|format| extension.eq_ignore_ascii_case(format.extension()));
         let (path, way_out) = (path.unwrap_or("".as_ref()).display(), "save to a .bpk or a .safetensors file");
         match (asked, promised) {
-            (Some(asked), _) if !WRITTEN.contains(&asked) => {
+            (Some(asked), _) if !Self::WRITTEN.contains(&asked) => {
                 bail!(Value, "the {asked} format cannot be written; {way_out}")
             }
             (Some(asked), Some(promised)) if asked != promised => {
@@ -60,6 +61,9 @@ impl Format {
             }
             (None, _) if FOREIGN.iter().any(|foreign| extension.eq_ignore_ascii_case(foreign)) => {
                 bail!(Value, "{path}: the .{} format cannot be written; {way_out}", extension.display())
+            }
+            (None, None) if strsim::osa_distance(&extension.to_string_lossy(), Self::Safetensors.extension()) <= 2 => {
+                bail!(Value, "{path}: is .safetensors meant? To keep this name, say which format is wanted")
             }
             _ => Ok(asked.or(promised).unwrap_or_default()),
         }

@@ -23,6 +23,14 @@ pub(super) fn index_end(header: usize, len: u64, file_len: u64) -> Result<u64> {
     Ok(end)
 }
 
+/// Refuses a `count` of `things` that passes their limit.
+pub(super) fn check_count(count: usize, limit: usize, things: &str) -> Result<()> {
+    if count > limit {
+        bail!(Limit, "there are more {things} than the limit of {limit}");
+    }
+    Ok(())
+}
+
 pub(super) fn check_hash(hash: &str) -> Result<()> {
     if hash != HASH {
         bail!(Format, "the checksums are of the unknown kind {hash:?}; a newer fatwood may read them");

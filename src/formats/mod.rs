@@ -5,6 +5,7 @@ mod coding;
 mod format;
 mod head;
 mod index;
+mod json;
 mod layout;
 mod numpy;
 mod plan;

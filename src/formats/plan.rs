@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use super::head::check_count;
 use super::{Format, Labels, burnpack, safetensors, sorting};
 use crate::error::{Error, Result, bail};
 use crate::io::CHUNK;
-use crate::limits::{MAX_INDEX_BYTES, MAX_TENSORS};
+use crate::limits::{MAX_INDEX_BYTES, MAX_LABELS, MAX_TENSORS};
 use crate::tensor::{Encoding, ParamId};
 
 /// One tensor to be written.
@@ -59,6 +60,9 @@ impl Plan {
         if tensors.len() > MAX_TENSORS {
             bail!(Limit, "{} tensors are more than the limit of {MAX_TENSORS} in one file", tensors.len());
         }
+        check_count(labels.metadata.len(), MAX_LABELS, "entries of metadata")?;
+        check_count(labels.scalars.len(), MAX_LABELS, "scalars")?;
+        check_count(labels.layout.paths.len(), MAX_LABELS, "layouts")?;
         let is_safetensors = format == Format::Safetensors;
         let check = if is_safetensors { safetensors::check } else { burnpack::check };
         let len = |tensor: &Planned<'_>| {

@@ -11,7 +11,6 @@ use super::file;
 use super::sink::{Sink, buffered_writers};
 use super::write::BLOCK;
 use crate::error::{Error, Result, bail};
-use crate::parallel;
 
 /// Below this, a durable save goes through the page cache too.
 const MIN_DIRECT: u64 = 8 << 20;
@@ -67,11 +66,13 @@ impl AtomicFile {
             remove_leftovers(folder_of(&target), if name.is_some() { ABANDONED } else { Duration::ZERO });
         }
         let direct = (durable && len >= MIN_DIRECT).then(|| file::reopen_direct(&file)).flatten();
-        if let Some(old) = old {
-            file.set_permissions(old.permissions()).map_err(failed)?;
-        }
         file::reserve(&file, len).map_err(failed)?;
         Ok(Self { path: path.into(), target, file, direct, name, overwrite, durable, is_synced: false })
+    }
+
+    /// Without this, the mode is what the umask leaves.
+    pub fn set_mode(&self, mode: Option<fs::Permissions>) -> Result<()> {
+        mode.map_or(Ok(()), |mode| self.file.set_permissions(mode)).map_err(|error| Error::io(&self.path, error))
     }
 
     /// Ends the writing, and waits for the disk if the file is to be durable.
@@ -86,7 +87,6 @@ impl AtomicFile {
 
     pub fn commit(mut self) -> Result<()> {
         self.finish()?;
-        parallel::check_interrupt()?;
         let (path, target, durable) = (self.path.clone(), self.target.clone(), self.durable);
         self.rename(&target)?;
         if durable { sync_folder(folder_of(&target)).map_err(|error| Error::io(&path, error)) } else { Ok(()) }
@@ -158,7 +158,7 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
 }
 
 /// Where `path` leads, whether or not anything is there yet.
-fn follow_links(path: &Path) -> PathBuf {
+pub(crate) fn follow_links(path: &Path) -> PathBuf {
     let next = |path: &PathBuf| fs::read_link(path).ok().map(|link| folder_of(path).join(link));
     std::iter::successors(Some(path.to_owned()), next).take(MAX_LINKS).last().unwrap_or_default()
 }

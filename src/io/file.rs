@@ -100,6 +100,7 @@ pub(crate) fn system_error(kind: io::ErrorKind) -> io::Error {
     match kind {
         io::ErrorKind::AlreadyExists => return rustix::io::Errno::EXIST.into(),
         io::ErrorKind::IsADirectory => return rustix::io::Errno::ISDIR.into(),
+        io::ErrorKind::TimedOut => return rustix::io::Errno::TIMEDOUT.into(),
         _ => {}
     }
     kind.into()

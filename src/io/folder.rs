@@ -24,7 +24,12 @@ pub(crate) struct LocalFolder(pub PathBuf);
 
 impl Folder for LocalFolder {
     fn open(&self, name: &str) -> Result<Source> {
-        let path = self.0.join(name);
+        let mut path = self.0.join(name);
+        // It may be what `list` made of a name that is not UTF-8.
+        if name.contains(char::REPLACEMENT_CHARACTER) && !path.exists() {
+            let mut entries = self.entries()?.into_iter();
+            path = entries.find(|entry| entry.file_name().to_string_lossy() == name).map_or(path, |entry| entry.path());
+        }
         // Opening a pipe would wait for a writer.
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return Err(Error::Format(format!("{path:?} is not a plain file")));
@@ -33,10 +38,15 @@ impl Folder for LocalFolder {
     }
 
     fn list(&self) -> Result<Vec<String>> {
+        let files = self.entries()?.into_iter().filter(|entry| !entry.path().is_dir());
+        Ok(files.map(|entry| entry.file_name().to_string_lossy().into()).collect())
+    }
+}
+
+impl LocalFolder {
+    fn entries(&self) -> Result<Vec<std::fs::DirEntry>> {
         let path = if self.0.as_os_str().is_empty() { ".".as_ref() } else { self.0.as_path() };
-        let entries = path.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
-        let files = entries.map_err(|error| Error::io(path, error))?.into_iter().filter(|entry| !entry.path().is_dir());
-        Ok(files.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+        path.read_dir().and_then(Iterator::collect).map_err(|error| Error::io(path, error))
     }
 }
 

@@ -22,7 +22,11 @@ pub(crate) fn lock_folder(folder: &Path, is_shared: bool) -> Result<Option<Folde
             Err(fs::TryLockError::WouldBlock) if is_shared && start.elapsed() > COURTESY => return Ok(None),
             Err(fs::TryLockError::WouldBlock) if start.elapsed() > PATIENCE => {
                 let hint = Some("another program keeps this folder locked");
-                return Err(Error::Io { path: folder.into(), source: io::ErrorKind::TimedOut.into(), hint });
+                return Err(Error::Io {
+                    path: folder.into(),
+                    source: super::system_error(io::ErrorKind::TimedOut),
+                    hint,
+                });
             }
             Err(fs::TryLockError::WouldBlock) => {
                 parallel::check_interrupt()?;

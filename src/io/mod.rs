@@ -12,10 +12,10 @@ mod source;
 mod write;
 mod zip;
 
-pub(crate) use atomic::{AtomicFile, exists, folder_of, sync_folder};
+pub(crate) use atomic::{AtomicFile, exists, folder_of, follow_links, sync_folder};
 pub(crate) use file::system_error;
 pub(crate) use folder::{Bucket, Folder, LocalFolder, RemoteFolder};
-pub(crate) use folder_lock::lock_folder;
+pub(crate) use folder_lock::{FolderLock, lock_folder};
 pub(crate) use inflate::Deflated;
 pub(crate) use pieces::{Check, Extent, Output};
 pub(crate) use read::{Scratch, read, read_part};

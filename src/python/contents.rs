@@ -1,9 +1,9 @@
 //! Whatever Python may save or load, as snapshots with labels.
 
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyFloat, PyInt, PyString};
 
-use super::errors::about;
+use super::errors::{about, type_error};
 use super::factory::borrow;
 use super::labels;
 use super::module::Described;
@@ -60,10 +60,21 @@ fn snapshot_of(name: &str, value: &Bound<'_, PyAny>) -> PyResult<TensorSnapshot>
     }
     // Big-endian arrays are converted one at a time, as they are needed.
     let Some((dtype, shape)) = describe_swapped(value)? else {
-        return Ok(TensorSnapshot::from_tensor(name, &borrow(value)?));
+        return Ok(TensorSnapshot::from_tensor(name, &borrow(value).map_err(|error| with_way_out(error, value))?));
     };
     let array = value.clone().unbind();
     Ok(TensorSnapshot::from_closure(name, dtype, &shape, move || Ok(Python::attach(|py| borrow(array.bind(py)))?))?)
+}
+
+/// Says where the other things go that a training checkpoint holds.
+fn with_way_out(error: PyErr, value: &Bound<'_, PyAny>) -> PyErr {
+    let way_out = match value {
+        _ if value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>() => "numbers go in scalars=",
+        _ if value.is_instance_of::<PyString>() => "text goes in metadata=",
+        _ if value.is_instance_of::<PyDict>() => "a state is flat, so join the names with dots",
+        _ => return error,
+    };
+    type_error(format!("{}; {way_out}", error.value(value.py())))
 }
 
 impl PyContents {

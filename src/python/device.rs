@@ -135,6 +135,7 @@ pub(super) fn destination<D: From<Device> + for<'a, 'py> FromPyObject<'a, 'py, E
             match argument.extract::<DType>() {
                 Ok(found) => dtype.replace(found).is_some(),
                 Err(error) if type_name(&argument).to_lowercase().contains("type") => return Err(error),
+                Err(error) if argument.extract().is_ok_and(ends_in_a_width) => return Err(error),
                 Err(_) => device.replace(argument.extract()?).is_some(),
             }
         };
@@ -143,4 +144,9 @@ pub(super) fn destination<D: From<Device> + for<'a, 'py> FromPyObject<'a, 'py, E
         }
     }
     Ok((device, dtype))
+}
+
+/// Whether `name` is more like a dtype's than a device's.
+fn ends_in_a_width(name: &str) -> bool {
+    !name.contains(':') && ["8", "16", "32", "64"].iter().any(|bits| name.ends_with(bits))
 }

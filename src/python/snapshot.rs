@@ -160,6 +160,16 @@ impl PySnapshot {
         Ok(PyTensor(py.detach(|| self.0.to_tensor())?))
     }
 
+    #[pyo3(signature = (dtype=None, copy=None))]
+    fn __array__<'py>(
+        &self,
+        py: Python<'py>,
+        dtype: Option<Bound<'py, PyAny>>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        Bound::new(py, self.to_tensor(py)?)?.call_method1("__array__", (dtype, copy))
+    }
+
     /// A tensor of the elements that integers, slices, None and ... choose. Only those are read.
     fn __getitem__(&self, key: &Bound<'_, PyAny>) -> PyResult<PyTensor> {
         let Some(basic) = only_basic(&subscripts(key)?) else {

@@ -87,6 +87,9 @@ fn configure(store: Store, option: &str, value: &Bound<'_, PyAny>) -> PyResult<S
         "remap" => store.remap(value.extract()?),
         "from_adapter" => store.with_from_adapter(value.extract::<PyAdapter>()?),
         "to_adapter" => store.with_to_adapter(value.extract::<PyAdapter>()?),
+        "strict" => {
+            return Err(type_error("a store has no such option; allow_partial=True lets tensors be missing".into()));
+        }
         _ => return Err(type_error("a store has no such option".into())),
     })
 }

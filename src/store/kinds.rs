@@ -57,7 +57,7 @@ pub(super) fn name_kinds(snapshots: &mut [TensorSnapshot], kinds: &[(String, Str
         bail!(
             Value,
             "a file does not say which layers are linear, embeddings or norms, and their layouts differ; no pattern \
-             names the kind of {} tensors, such as {:?}",
+             names the kind of these tensors ({} in all): {:?}",
             unknown.len(),
             &unknown[..unknown.len().min(6)]
         );

@@ -46,11 +46,11 @@ pub(super) fn split_key(key: &str) -> (&str, &str) {
 }
 
 impl Location {
-    /// Reads the index. A path without an extension may stand for the file with `extension` beside it.
-    pub fn open(&self, extension: Option<&str>, verify: bool) -> Result<Archive> {
+    /// Reads the index. A path without an extension may stand for a file beside it with one of `extensions`.
+    pub fn open(&self, extensions: &[&str], verify: bool) -> Result<Archive> {
         let source = match self {
-            Self::File(path) => return open_steadily(|| find_file(path, extension), verify),
-            Self::Remote(bucket, key) => return open_steadily(|| find_object(bucket, key, extension), verify),
+            Self::File(path) => return open_steadily(|| find_file(path, extensions), verify),
+            Self::Remote(bucket, key) => return open_steadily(|| find_object(bucket, key, extensions), verify),
             Self::Zip(archive, member) => Arc::new(Source::open_zip_member(archive, member)?),
             Self::Open(source) | Self::Memory(Some(source)) => source.clone(),
             Self::Memory(None) => bail!(Value, "the store is empty; save into it first"),
@@ -113,17 +113,23 @@ pub(super) fn holds_checkpoint(path: &Path) -> bool {
     path.is_dir() && LocalFolder(path.into()).list().is_ok_and(|files| matches!(choose(&files), Ok(Some(_))))
 }
 
-fn find_file(path: &Path, extension: Option<&str>) -> Result<Found> {
-    let exists = |extended: &PathBuf| extended.exists() || index_of(extended).exists();
-    let path = match extension.and_then(|extension| with_default_extension(path, extension)).filter(exists) {
-        Some(extended) if path.is_file() || holds_checkpoint(path) => bail!(
+fn ambiguous(first: &Path, second: &Path) -> Error {
+    Error::Value(format!("both {} and {} exist; name one of them in full", first.display(), second.display()))
+}
+
+fn find_file(path: &Path, extensions: &[&str]) -> Result<Found> {
+    let extended = extensions.iter().filter_map(|extension| with_default_extension(path, extension));
+    let path = match &extended.filter(|extended| extended.exists() || index_of(extended).exists()).collect::<Vec<_>>()[..]
+    {
+        [] => path.into(),
+        [first, second, ..] => return Err(ambiguous(first, second)),
+        [extended] if path.is_file() || holds_checkpoint(path) => bail!(
             Value,
             "both {} and {} exist; name the second in full, or pass auto_extension=False for the first",
             path.display(),
             extended.display()
         ),
-        Some(extended) => extended,
-        None => path.into(),
+        [extended] => extended.clone(),
     };
     let source =
         match file_or_index(|suffix| Source::open(&if suffix.is_empty() { path.clone() } else { index_of(&path) })) {
@@ -143,19 +149,22 @@ fn current_snapshot(folder: &Path) -> Option<PathBuf> {
     (commit.trim().bytes().all(|digit| digit.is_ascii_hexdigit()) && snapshot.is_dir()).then_some(snapshot)
 }
 
-fn find_object(bucket: &Arc<dyn Bucket>, key: &str, extension: Option<&str>) -> Result<Found> {
+fn find_object(bucket: &Arc<dyn Bucket>, key: &str, extensions: &[&str]) -> Result<Found> {
     let folder = |prefix: String| Arc::new(RemoteFolder(bucket.clone(), prefix));
     let (prefix, name) = split_key(key);
     if name.is_empty() {
         return find_in(folder(prefix.into()), &bucket.url(key));
     }
     let mut found = file_or_index(|suffix| bucket.open(&[key, suffix].concat()));
-    if let Some(extension) = extension
-        && !name.contains('.')
-        && found.as_ref().is_err_and(Error::is_not_found)
-    {
-        found = file_or_index(|suffix| bucket.open(&[key, ".", extension, suffix].concat()))
-            .or_else(|error| if error.is_not_found() { found } else { Err(error) });
+    if !name.contains('.') && found.as_ref().is_err_and(Error::is_not_found) {
+        for extension in extensions {
+            match (&found, file_or_index(|suffix| bucket.open(&[key, ".", extension, suffix].concat()))) {
+                (_, Err(error)) if error.is_not_found() => {}
+                (Ok(first), Ok(second)) => return Err(ambiguous(first.path(), second.path())),
+                (Ok(_), Err(_)) => {}
+                (_, outcome) => found = Ok(outcome?),
+            }
+        }
     }
     let inside = folder(format!("{key}/"));
     match found {

@@ -3,6 +3,7 @@
 //! Readers take the file `model.bpk` if there is one, and otherwise `model.bpk.index.json`. So each change of a
 //! checkpoint is one rename or one removal, and shards that no index lists any more go afterwards.
 
+use std::cell::LazyCell;
 use std::fs;
 use std::path::Path;
 
@@ -11,8 +12,12 @@ use super::options::Options;
 use super::writer::Writer;
 use crate::error::{Error, Result, bail};
 use crate::formats::shards::names::{Names, new_generation};
-use crate::formats::shards::{Shard, shard_names, write_index};
-use crate::io::{AtomicFile, Folder, LocalFolder, Sink, Source, exists, folder_of, lock_folder, sync_folder};
+use crate::formats::shards::{Shard, claimed_shards, shard_names, write_index};
+use crate::io::{
+    AtomicFile, Folder, FolderLock, LocalFolder, Sink, Source, exists, folder_of, follow_links, lock_folder,
+    sync_folder,
+};
+use crate::parallel;
 use crate::parallel::progress::{self, Flow};
 
 /// A checkpoint's path, with the options of the save.
@@ -21,18 +26,38 @@ pub(super) struct OnDisk<'a>(pub &'a Path, pub &'a Options);
 
 impl OnDisk<'_> {
     pub fn names(&self) -> Result<Names<'_>> {
+        let path = self.0.display();
+        if self.0.is_dir() || self.0.to_string_lossy().ends_with(std::path::is_separator) {
+            bail!(Value, "{path}: shards need a file name, such as model.bpk, and not a folder");
+        }
         match self.0.file_name().and_then(|name| name.to_str()) {
-            Some(name) if !self.0.is_dir() => Ok(Names::of(name)),
-            _ => bail!(
-                Value,
-                "{}: shards need a file name in UTF-8, such as model.bpk, for their index",
-                self.0.display()
-            ),
+            Some(name) => Ok(Names::of(name)),
+            None => bail!(Value, "{path}: shards need a file name in UTF-8, for their index"),
         }
     }
 
+    /// Runs `save` with the path made absolute, since the working directory may change meanwhile. Errors name it as given.
+    pub fn anchored(self, save: impl FnOnce(OnDisk<'_>) -> Result<()>) -> Result<()> {
+        let here = std::env::current_dir().ok().filter(|here| self.0.is_relative() && here.exists());
+        let Some(here) = here.filter(|_| !self.0.as_os_str().is_empty()) else { return save(self) };
+        save(OnDisk(&here.join(self.0), self.1)).map_err(|error| match error {
+            Error::Io { path, source, hint } => {
+                let given = path.strip_prefix(&here).ok().filter(|_| path != here.join(self.0)).unwrap_or(self.0);
+                Error::Io { path: given.into(), source, hint }
+            }
+            other => other,
+        })
+    }
+
+    /// The mode of the checkpoint that is there now, which each file of its successor gets.
+    pub fn mode(&self) -> Option<fs::Permissions> {
+        self.0.metadata().or_else(|_| index_of(self.0).metadata()).ok().map(|old| old.permissions())
+    }
+
     pub fn check_free(&self) -> Result<()> {
-        let taken = [self.0.into(), index_of(self.0)].into_iter().find(|path| !self.1.overwrite && path.exists());
+        let taken = [self.0.into(), index_of(self.0), index_of(&follow_links(self.0))]
+            .into_iter()
+            .find(|path| !self.1.overwrite && path.exists());
         taken.map_or(Ok(()), |path| Err(exists(&path)))
     }
 
@@ -40,15 +65,16 @@ impl OnDisk<'_> {
         let (Self(path, options), index) = (*self, index_of(self.0));
         let mut file = AtomicFile::create(path, writer.plan.file_len(), options.overwrite, options.durable)?;
         self.check_free()?;
+        file.set_mode(self.mode())?;
         let len = writer.data_len();
         progress::track(options.progress.as_ref(), Flow::Written, || len, || writer.write(&file))?;
         file.finish()?;
-        let shared = lock_folder(folder_of(path), true)?;
+        let shared = self.lock(true)?;
         if !index.exists() {
             return file.commit();
         }
         drop(shared);
-        let lock = lock_folder(folder_of(path), false)?;
+        let lock = self.lock(false)?;
         self.check_free()?;
         let old = self.listed_shards();
         file.commit()?;
@@ -65,15 +91,21 @@ impl OnDisk<'_> {
         let shard_path = |generation: &str, position| path.with_file_name(names.shard(generation, position, count));
         self.check_free()?;
         let write = |(position, (writer, shard)): (usize, (Writer<'_>, Shard))| {
-            let mut file =
-                AtomicFile::create(&shard_path(&generation, position), writer.plan.file_len(), false, options.durable)?;
+            let mut file = AtomicFile::create_at(
+                path,
+                shard_path(&generation, position),
+                writer.plan.file_len(),
+                false,
+                options.durable,
+            )?;
+            file.set_mode(self.mode())?;
             let seal = writer.write(&file)?;
             file.finish().map(|()| (file, Shard { seal, ..shard }))
         };
         let write_all = || shards.into_iter().enumerate().map(write).collect::<Result<(Vec<_>, Vec<_>)>>();
         let (files, mut shards) = progress::track(options.progress.as_ref(), Flow::Written, || total, write_all)?;
 
-        let lock = lock_folder(folder_of(path), false)?;
+        let lock = self.lock(false)?;
         let mut plain = (0..count).map(|position| shard_path("", position)).chain([index_of(path)]);
         let generation = if plain.all(|path| path.symlink_metadata().is_err()) { "" } else { &generation };
         let mut named = Vec::new();
@@ -87,6 +119,12 @@ impl OnDisk<'_> {
             .and_then(|()| self.prepare_index(&shards));
         let index = index.inspect_err(|_| named.iter().for_each(|path| _ = fs::remove_file(path)))?;
         self.switch(index, &shards, lock.is_some())
+    }
+
+    /// Takes the folder, after a last look for an interrupt. A signal's handler that saved under the lock would wait for it.
+    pub fn lock(&self, is_shared: bool) -> Result<Option<FolderLock>> {
+        parallel::check_interrupt()?;
+        lock_folder(folder_of(self.0), is_shared)
     }
 
     /// The shards that the index lists now, if there is one that can be read.
@@ -108,14 +146,14 @@ impl OnDisk<'_> {
             options.overwrite,
             options.durable,
         )?;
+        index.set_mode(self.mode())?;
         index.write_at(&text, 0).map(|()| index)
     }
 
     /// Puts `index` in place, and removes what the checkpoint was before.
     pub fn switch(&self, index: AtomicFile, shards: &[Shard], is_locked: bool) -> Result<()> {
         let old = self.listed_shards();
-        // From here on, stopping would leave shards behind.
-        crate::parallel::uninterrupted(|| index.commit())?;
+        index.commit()?;
         if self.1.overwrite && self.0.symlink_metadata().is_ok() {
             fs::remove_file(self.0).map_err(|error| Error::io(self.0, error))?;
             if self.1.durable {
@@ -126,15 +164,20 @@ impl OnDisk<'_> {
         Ok(())
     }
 
-    /// Removes this checkpoint's shards other than those to `keep`. Without the lock, any that the `old` index did not
-    /// list may be another writer's. What cannot be removed costs only space.
+    /// Removes this checkpoint's shards other than those to `keep`, and those that another index lists. Without the lock,
+    /// any that the `old` index did not list may be another writer's. What cannot be removed costs only space.
     fn sweep(&self, keep: &[Shard], is_locked: bool, old: &[String]) {
-        let (Ok(names), Ok(files)) = (self.names(), LocalFolder(folder_of(self.0).into()).list()) else { return };
+        let folder = LocalFolder(folder_of(self.0).into());
+        let (Ok(names), Ok(files)) = (self.names(), folder.list()) else { return };
         let kept: foldhash::HashSet<_> = keep.iter().map(|shard| &shard.name).collect();
-        for file in files.iter().filter(|file| !kept.contains(file) && (is_locked || old.contains(file))) {
-            if names.generation_of(file).is_some_and(|generation| self.1.overwrite || !generation.is_empty()) {
-                let _ = fs::remove_file(self.0.with_file_name(file));
-            }
+        let is_stale = |file: &&String| {
+            names.generation_of(file).is_some_and(|generation| self.1.overwrite || !generation.is_empty())
+                && !kept.contains(file)
+                && (is_locked || old.contains(file))
+        };
+        let claimed = LazyCell::new(|| claimed_shards(&files, &names.whole(), |index| folder.open(index)));
+        for file in files.iter().filter(is_stale).filter(|file| !claimed.contains(*file)) {
+            let _ = fs::remove_file(self.0.with_file_name(file));
         }
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! A file's index comes first and holds the checksums of all that follows, so each file is spooled before it is sent.
 
+use std::cell::LazyCell;
+
 use super::location::split_key;
 use super::options::Options;
 use super::writer::Writer;
 use crate::Result;
 use crate::formats::shards::names::{INDEX_SUFFIX, Names, new_generation};
-use crate::formats::shards::{Shard, shard_names, write_index};
+use crate::formats::shards::{Shard, claimed_shards, shard_names, write_index};
 use crate::io::{Bucket, Sink, Source, Spool, exists};
 use crate::parallel::progress::{self, Flow};
 
@@ -44,9 +46,14 @@ impl OnServer<'_> {
         if is_unchanged { self.0.remove(key).map(|()| true) } else { Ok(false) }
     }
 
+    /// Removes those of `files` that are named as its shards, and that no other index lists.
     fn remove_shards(&self, files: &[String]) {
         let (prefix, name) = split_key(self.1);
-        for file in files.iter().filter(|file| Names::of(name).generation_of(file).is_some()) {
+        let open = |index: &str| self.0.open(&[prefix, index].concat());
+        let claimed = LazyCell::new(|| claimed_shards(&self.0.list(prefix).unwrap_or_default(), name, open));
+        for file in
+            files.iter().filter(|file| Names::of(name).generation_of(file).is_some() && !claimed.contains(*file))
+        {
             let _ = self.0.remove(&[prefix, file].concat());
         }
     }

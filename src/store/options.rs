@@ -43,9 +43,10 @@ impl Options {
         !is_changed && !is_watched && self.filter.is_none() && self.devices.is_empty()
     }
 
-    /// The extension that a path without one gets.
-    pub fn extension(&self) -> Option<&'static str> {
-        self.auto_extension.then(|| self.format.unwrap_or_default().extension())
+    /// The extensions that a path without one may stand for. A save gives it the first.
+    pub fn extensions(&self) -> Vec<&'static str> {
+        let formats = Format::WRITTEN.into_iter().filter(|format| self.format.is_none_or(|wanted| wanted == *format));
+        formats.filter(|_| self.auto_extension).map(Format::extension).collect()
     }
 }
 

@@ -6,11 +6,11 @@ use super::Store;
 use super::location::{Location, index_of};
 use super::on_disk::OnDisk;
 use crate::error::{Error, Result, bail};
-use crate::formats;
 use crate::formats::shards::names::new_generation;
 use crate::formats::shards::{Shard, write_index};
-use crate::io::{LocalFolder, Source, folder_of, lock_folder};
+use crate::io::{LocalFolder, Source, folder_of};
 use crate::tensor::Storage;
+use crate::{formats, parallel};
 
 impl Store {
     fn on_disk(&self) -> Result<OnDisk<'_>> {
@@ -52,14 +52,17 @@ impl Store {
 
 impl OnDisk<'_> {
     fn adopt_shards(&self, shards: &[Shard]) -> Result<()> {
-        let lock = lock_folder(folder_of(self.0), false)?;
+        let lock = self.lock(false)?;
         self.check_free()?;
         for path in shards.iter().map(|shard| self.0.with_file_name(&shard.name)) {
-            path.metadata().map_err(|error| unshared(Error::io(&path, error)))?;
+            let found =
+                self.mode().map_or_else(|| path.metadata().map(drop), |mode| std::fs::set_permissions(&path, mode));
+            found.map_err(|error| unshared(Error::io(&path, error)))?;
         }
         // What could not be opened must not replace what can.
         let index = Source::in_memory(index_of(self.0), Storage::from_owner(write_index(shards)?));
-        formats::read_index(&Arc::new(index), Some(&LocalFolder(folder_of(self.0).into())), true)?;
+        let folder = LocalFolder(folder_of(self.0).into());
+        parallel::uninterrupted(|| formats::read_index(&Arc::new(index), Some(&folder), true))?;
         self.switch(self.prepare_index(shards)?, shards, lock.is_some())
     }
 }

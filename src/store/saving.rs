@@ -50,13 +50,19 @@ impl Store {
     /// `contents`, filtered and adapted for this store.
     pub(super) fn prepare(&self, contents: Contents) -> Result<(Vec<TensorSnapshot>, Labels)> {
         let options = &self.options;
-        collect(contents, options.filter.as_ref(), options.to_adapter.as_deref(), &options.layout)
+        let had_tensors = !contents.snapshots.is_empty();
+        let (snapshots, labels) =
+            collect(contents, options.filter.as_ref(), options.to_adapter.as_deref(), &options.layout)?;
+        if had_tensors && snapshots.is_empty() && options.filter.is_some() {
+            bail!(Value, "the filter matches no tensor, so there is nothing to save");
+        }
+        Ok((snapshots, labels))
     }
 
     /// Where a save goes, with any extension that it is given, and the format that it has.
     pub(super) fn destination(&self) -> Result<(Location, Format)> {
         let options = &self.options;
-        let extension = options.extension();
+        let extension = options.extensions().first().copied();
         let extended = |path: &Path| with_default_extension(path, extension?);
         let (location, path) = match &self.location {
             Location::File(path) if extended(path).is_some() && holds_checkpoint(path) => {
@@ -119,7 +125,7 @@ impl Store {
             match &location {
                 Location::Remote(bucket, key) => OnServer(&**bucket, key, options).save_shards(shards)?,
                 Location::File(path) => {
-                    OnDisk(path, options).save_shards(shards)?;
+                    OnDisk(path, options).anchored(|place| place.save_shards(shards))?;
                     saved.path = Some(index_of(path));
                 }
                 _ => unreachable!("it has a path"),
@@ -130,7 +136,7 @@ impl Store {
             match &location {
                 Location::Remote(bucket, key) => OnServer(&**bucket, key, options).save_file(writer)?,
                 Location::File(path) => {
-                    OnDisk(path, options).save_file(writer)?;
+                    OnDisk(path, options).anchored(|place| place.save_file(writer))?;
                     saved.path = Some(path.clone());
                 }
                 _ => {

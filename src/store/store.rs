@@ -124,7 +124,7 @@ impl Store {
                 Some(listing) => return Ok(listing),
                 None => archive,
             },
-            None => Arc::new(self.location.open(self.options.extension(), verify)?),
+            None => Arc::new(self.location.open(&self.options.extensions(), verify)?),
         };
         let listing = Arc::new(Listing::new(archive.clone(), &self.options, None)?);
         self.opened.replace(Opened { archive: Some(archive), listing: Some(listing.clone()) });

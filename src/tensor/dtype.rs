@@ -196,7 +196,9 @@ impl FromStr for DType {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match Self::ALL.into_iter().find(|dtype| dtype.name() == name) {
+        let short = [("f64", Self::F64), ("f32", Self::F32), ("f16", Self::F16), ("bf16", Self::BF16)];
+        let by_short_name = || short.into_iter().find(|(short, _)| *short == name).map(|(_, dtype)| dtype);
+        match Self::ALL.into_iter().find(|dtype| dtype.name() == name).or_else(by_short_name) {
             Some(dtype) => Ok(dtype),
             None => {
                 let known: Vec<_> = Self::ALL.iter().filter(|d| d.plain().is_ok()).map(|d| d.name()).collect();

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import driver
@@ -107,3 +108,9 @@ def test_snapshots_of_another_module_are_copied():
         assert devices(model) == before
         assert model.embed.weight.data_ptr() != source.embed.weight.data_ptr()
         assert_same(model.embed.weight.cpu(), source.embed.weight.cpu())
+
+
+def test_a_wide_element_comes_home_aligned_after_a_narrow_one():
+    model, wide = nn.Module(), np.complex128([1 + 2j, 3j])
+    model.narrow, model.wide = fw.Buffer(fw.ones(1).cuda()), fw.Buffer(fw.from_numpy(wide).cuda())
+    assert_same(model.cpu().wide, wide)

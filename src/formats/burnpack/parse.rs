@@ -8,10 +8,10 @@ use super::cbor::Reader;
 use super::record::{self, Record};
 use super::{HEADER, VERSION, dtype, placement};
 use crate::error::{Result, bail};
-use crate::formats::head::{RECORD, RECORD_PREFIX, damaged, index_end};
+use crate::formats::head::{self, RECORD, RECORD_PREFIX, damaged, index_end};
 use crate::formats::{Entry, Format, Index, Layout};
 use crate::io::Source;
-use crate::limits::{MAX_RANK, MAX_TENSORS};
+use crate::limits::{MAX_LABELS, MAX_RANK, MAX_TENSORS};
 use crate::tensor::quant::Packing;
 use crate::tensor::{ParamId, Scalar};
 
@@ -74,12 +74,12 @@ fn read_top_level<'a>(bytes: &'a [u8], index: &mut Index) -> Result<Option<Recor
             "metadata" => drop(decoder.nullable(|decoder| {
                 decoder.entries(|decoder, key| {
                     index.labels.metadata.insert(key.into(), decoder.str()?.into());
-                    Ok(())
+                    head::check_count(index.labels.metadata.len(), MAX_LABELS, "entries of metadata")
                 })
             })?),
             "scalars" => decoder.entries(|decoder, key| {
                 index.labels.scalars.insert(key.into(), read_scalar(decoder, key)?);
-                Ok(())
+                head::check_count(index.labels.scalars.len(), MAX_LABELS, "scalars")
             })?,
             RECORD => record = Some(Record::read(decoder)?),
             _ if key.starts_with(RECORD_PREFIX) => bail!(Format, "the record {key:?} needs a newer fatwood"),
@@ -111,7 +111,10 @@ fn read_tensors(decoder: &mut Decoder<'_>, index: &mut Index) -> Result<()> {
         true => bail!(Limit, "the index lists {count} tensors, more than the limit of {MAX_TENSORS}"),
         false => Ok(count as usize),
     };
-    let declared = check_count(decoder.probe().map()?.unwrap_or(0))?.min(decoder.input().len() / MIN_ENTRY_BYTES);
+    // Where the map does not say how long it is, counting takes a fraction of the time and none of the memory of parsing.
+    let count = || memchr::memmem::find_iter(decoder.input(), b"\x6cdata_offsets").count() as u64;
+    let declared =
+        check_count(decoder.clone().map()?.unwrap_or_else(count))?.min(decoder.input().len() / MIN_ENTRY_BYTES);
     index.entries.reserve(declared);
     index.extents.reserve(2 * declared);
     index.names.reserve(MIN_ENTRY_BYTES * declared);

@@ -9,9 +9,10 @@ use minicbor::Decoder;
 
 use super::cbor::{Reader, Writer, Written};
 use crate::error::{Result, bail};
-use crate::formats::head::{HASH, RECORD, check_hash};
+use crate::formats::head::{HASH, RECORD, check_count, check_hash};
 use crate::formats::{Index, Layout, LayoutMap};
 use crate::io::{CHUNK, checksum};
+use crate::limits::{MAX_LABELS, MAX_TENSORS};
 use crate::tensor::Encoding;
 use crate::tensor::quant::Packing;
 
@@ -86,19 +87,19 @@ impl<'a> Record<'a> {
                 b"layout" => record.layout.whole = Some(layout(decoder)?),
                 b"layout_exceptions" => decoder.entries(|decoder, name| {
                     record.layout.paths.insert(name.into(), layout(decoder)?);
-                    Ok(())
+                    check_count(record.layout.paths.len(), MAX_LABELS, "layouts")
                 })?,
                 b"ties" => decoder.items(|decoder| {
                     let mut leader = None;
                     decoder.items(|decoder| {
                         let name = decoder.str()?;
                         record.ties.push((leader.get_or_insert(name), name));
-                        Ok(())
+                        check_count(record.ties.len(), MAX_TENSORS, "tied tensors")
                     })
                 })?,
                 b"packed_flat" => decoder.items(|decoder| {
                     record.packed_flat.push(decoder.str()?);
-                    Ok(())
+                    check_count(record.packed_flat.len(), MAX_TENSORS, "packed tensors")
                 })?,
                 b"hash" => record.hash = decoder.str()?,
                 b"chunk_size" => record.chunk = decoder.size()?,

@@ -1,7 +1,5 @@
 //! From the head of a file to a checked index.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -11,9 +9,10 @@ use serde::de::{Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
 use super::{DTYPES, HEADER, METADATA, record};
 use crate::error::{Error, Result, bail};
 use crate::formats::head::index_end;
+use crate::formats::json::{Members, Text, refusal};
 use crate::formats::{Entry, Format, Index, Layout};
 use crate::io::Source;
-use crate::limits::{MAX_RANK, MAX_TENSORS};
+use crate::limits::{MAX_LABELS, MAX_RANK, MAX_TENSORS};
 use crate::tensor::{DType, Encoding, Shape};
 
 pub(in crate::formats) fn read_index(source: &Arc<Source>, len: u64, verify: bool) -> Result<Index> {
@@ -30,8 +29,9 @@ pub(in crate::formats) fn read_index(source: &Arc<Source>, len: u64, verify: boo
     let seal = record::read_seal(&text, verify)?;
 
     // One check of the whole is quicker than the parser's of each string.
-    let invalid = |error: &dyn fmt::Display| Error::Format(format!("the index is not valid: {error}"));
-    let mut parser = serde_json::Deserializer::from_str(str::from_utf8(&text).map_err(|error| invalid(&error))?);
+    let invalid = |why: String| Error::Format(format!("the index is not valid: {why}"));
+    let mut parser =
+        serde_json::Deserializer::from_str(str::from_utf8(&text).map_err(|error| invalid(error.to_string()))?);
     let mut reading = Reading { index: Index::new(Format::Safetensors, source), refusal: None };
     // A description usually takes about 100 bytes, and growing these would copy them again and again.
     let (index, expected) = (&mut reading.index, (text.len() / 64).min(1 << 16));
@@ -39,7 +39,7 @@ pub(in crate::formats) fn read_index(source: &Arc<Source>, len: u64, verify: boo
     index.extents.reserve(2 * expected);
     index.names.reserve(24 * expected);
     if let Err(error) = parser.deserialize_map(&mut reading).and_then(|()| parser.end()) {
-        return Err(reading.refusal.unwrap_or_else(|| invalid(&error)));
+        return Err(reading.refusal.unwrap_or_else(|| refusal(error, invalid)));
     }
     let mut index = reading.index;
     index.sort_by_name()?;
@@ -73,9 +73,6 @@ fn check_coverage(index: &Index, len: u64) -> Result<()> {
         }
     }
 }
-
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Deserialize)]
 #[serde(expecting = "a tensor's dtype, shape and data_offsets")]
@@ -124,7 +121,13 @@ impl<'a> Visitor<'a> for &mut Reading {
     fn visit_map<A: MapAccess<'a>>(self, mut entries: A) -> Result<(), A::Error> {
         while let Some(Text(name)) = entries.next_key()? {
             if name == METADATA {
-                self.index.labels.metadata.extend(entries.next_value::<Option<BTreeMap<_, _>>>()?.unwrap_or_default());
+                // Our own three keys come on top.
+                let members: Option<Members<'_, String, { MAX_LABELS + 3 }>> = entries.next_value()?;
+                let metadata = &mut self.index.labels.metadata;
+                metadata.extend(members.unwrap_or_default().0.into_iter().map(|(Text(key), text)| (key.into(), text)));
+                if metadata.len() > MAX_LABELS + 3 {
+                    return Err(A::Error::custom("it has metadata more than once"));
+                }
                 continue;
             }
             let description = entries.next_value().map_err(|error: A::Error| Error::Format(error.to_string()));

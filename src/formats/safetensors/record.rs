@@ -8,9 +8,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, bail};
-use crate::formats::head::{HASH, RECORD, RECORD_PREFIX, check_hash, damaged};
+use crate::formats::head::{HASH, RECORD, RECORD_PREFIX, check_count, check_hash, damaged};
+use crate::formats::json::{List, Members, Text, refusal};
 use crate::formats::{Entry, Index, Labels, LayoutMap, Planned};
 use crate::io::{CHUNK, checksum};
+use crate::limits::{MAX_LABELS, MAX_TENSORS};
 use crate::tensor::{ParamId, Scalar};
 
 const SUMS_KEY: &str = "fatwood.checksums";
@@ -22,19 +24,19 @@ const DIGITS: usize = 16;
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
-struct Record {
+struct Record<'a> {
     layout: String,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    layout_exceptions: BTreeMap<String, String>,
+    #[serde(borrow, skip_serializing_if = "Members::is_empty")]
+    layout_exceptions: Members<'a, String, MAX_LABELS>,
     /// Each name that has no bytes of its own, the name that has them, and its position among all names.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    ties: Vec<(String, String, usize)>,
+    #[serde(borrow, skip_serializing_if = "List::is_empty")]
+    ties: List<(Text<'a>, Text<'a>, usize), MAX_TENSORS>,
     /// Each with its type and its value as text, since JSON has neither NaN nor all of 64 bits.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    scalars: BTreeMap<String, (String, String)>,
+    #[serde(borrow, skip_serializing_if = "Members::is_empty")]
+    scalars: Members<'a, (String, String), MAX_LABELS>,
     /// For all names, in order.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    ids: Vec<Option<u64>>,
+    #[serde(skip_serializing_if = "List::is_empty")]
+    ids: List<Option<u64>, MAX_TENSORS>,
     hash: String,
     chunk_size: usize,
 }
@@ -73,17 +75,15 @@ pub(super) fn write(
     let has_ids = tensors.iter().any(|tensor| tensor.id.is_some());
     let record = Record {
         layout: labels.layout.whole.unwrap_or_default().to_string(),
-        layout_exceptions: labels
-            .layout
-            .paths
-            .iter()
-            .map(|(path, layout)| (path.clone(), layout.to_string()))
+        layout_exceptions: labels.layout.paths.iter().map(|(path, layout)| (path, layout.to_string())).collect(),
+        ties: List(
+            tied.map(|(position, tensor)| {
+                (Text(tensor.name.into()), Text(tensors[tensor.leader].name.into()), position)
+            })
             .collect(),
-        ties: tied
-            .map(|(position, tensor)| (tensor.name.into(), tensors[tensor.leader].name.into(), position))
-            .collect(),
-        scalars: labels.scalars.iter().map(|(name, scalar)| (name.clone(), typed(scalar))).collect(),
-        ids: tensors.iter().filter(|_| has_ids).map(|tensor| tensor.id.map(|id| id.0)).collect(),
+        ),
+        scalars: labels.scalars.iter().map(|(name, scalar)| (name, typed(scalar))).collect(),
+        ids: List(tensors.iter().filter(|_| has_ids).map(|tensor| tensor.id.map(|id| id.0)).collect()),
         hash: HASH.into(),
         chunk_size: CHUNK,
     };
@@ -132,13 +132,13 @@ pub(super) fn apply(index: &mut Index, seal: Option<u64>) -> Result<()> {
         bail!(Format, "the file has the record {key:?}; a newer fatwood may read it");
     }
     let Some(text) = text else { return if seal.is_some() { Err(invalid("it is missing")) } else { Ok(()) } };
-    let record: Record = serde_json::from_str(&text).map_err(invalid)?;
+    let record: Record<'_> = serde_json::from_str(&text).map_err(|error| refusal(error, invalid))?;
 
     index.labels.layout = LayoutMap { whole: Some(record.layout.parse().map_err(invalid)?), paths: BTreeMap::new() };
-    for (path, layout) in record.layout_exceptions {
-        index.labels.layout.paths.insert(path, layout.parse().map_err(invalid)?);
+    for (Text(path), layout) in record.layout_exceptions.0 {
+        index.labels.layout.paths.insert(path.into(), layout.parse().map_err(invalid)?);
     }
-    for (name, (kind, value)) in record.scalars {
+    for (Text(name), (kind, value)) in record.scalars.0 {
         let scalar = match kind.as_str() {
             "Int" => value.parse().ok().map(Scalar::Int),
             "UInt" => value.parse().ok().map(Scalar::UInt),
@@ -147,15 +147,15 @@ pub(super) fn apply(index: &mut Index, seal: Option<u64>) -> Result<()> {
             _ => None,
         };
         let scalar = scalar.ok_or_else(|| invalid(format_args!("scalar {name:?} has no value")))?;
-        index.labels.scalars.insert(name, scalar);
+        index.labels.scalars.insert(name.into(), scalar);
     }
     if seal.is_some() {
         index.keep_order();
     }
-    add_ties(index, &record.ties, seal.is_some())?;
+    add_ties(index, &record.ties.0, seal.is_some())?;
 
     let Some(seal) = seal else { return Ok(()) };
-    for (&position, id) in index.order.iter().zip(record.ids) {
+    for (&position, id) in index.order.iter().zip(record.ids.0) {
         index.entries[position as usize].id = id.map(ParamId);
     }
     check_hash(&record.hash)?;
@@ -164,14 +164,15 @@ pub(super) fn apply(index: &mut Index, seal: Option<u64>) -> Result<()> {
 }
 
 /// Adds an entry for each tied name. In a file that is not `sealed`, a tie that no longer fits has been undone.
-fn add_ties(index: &mut Index, ties: &[(String, String, usize)], sealed: bool) -> Result<()> {
+fn add_ties(index: &mut Index, ties: &[(Text<'_>, Text<'_>, usize)], sealed: bool) -> Result<()> {
     if ties.is_empty() {
         return Ok(());
     }
+    check_count(index.entries.len() + ties.len(), MAX_TENSORS, "tensors")?;
     let stored: Vec<_> = index.order.iter().map(|&position| index.entry(position).clone()).collect();
     let mut stored = stored.into_iter().map(|entry| (entry.clone(), entry.name));
     let mut entries = Vec::new();
-    for (name, leader, place) in ties {
+    for (Text(name), Text(leader), place) in ties {
         match index.find(leader).filter(|_| index.find(name).is_none()) {
             Some(position) => {
                 let leader = index.entry(position).clone();

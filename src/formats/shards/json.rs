@@ -4,11 +4,14 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use foldhash::HashMap;
-use serde::de::{Error as _, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use foldhash::{HashMap, HashSet};
+use serde::de::{Error as _, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
+use super::names::INDEX_SUFFIX;
 use crate::error::{Error, Result, bail};
+use crate::formats::head::{RECORD, RECORD_PREFIX};
+use crate::formats::json::{Members, Text, refusal};
 use crate::io::Source;
 use crate::limits::{MAX_INDEX_BYTES, MAX_SHARDS, MAX_TENSORS};
 use crate::tensor::Allocation;
@@ -21,11 +24,11 @@ pub(super) struct Map<'a> {
     pub tensors: Vec<(Cow<'a, str>, usize)>,
 }
 
-#[derive(Deserialize)]
+type Pairs<'a> = Members<'a, Text<'a>, MAX_TENSORS>;
+
+#[derive(Default)]
 struct Read<'a> {
-    #[serde(borrow)]
     weight_map: Option<Pairs<'a>>,
-    #[serde(borrow, rename = "fatwood.v1")]
     record: Option<ReadRecord<'a>>,
 }
 
@@ -35,41 +38,30 @@ struct ReadRecord<'a> {
     shards: Pairs<'a>,
 }
 
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-/// An object of strings, in its own order.
-struct Pairs<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
-
-const TOO_MANY: &str = "too many entries";
-
-impl<'de: 'a, 'a> Deserialize<'de> for Pairs<'a> {
-    fn deserialize<D: Deserializer<'de>>(parser: D) -> Result<Self, D::Error> {
-        parser.deserialize_map(Self(Vec::new()))
-    }
-}
-
-impl<'de: 'a, 'a> Visitor<'de> for Pairs<'a> {
+impl<'a> Visitor<'a> for Read<'a> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a map of names")
+        f.write_str("a map")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
-        while let Some((Text(key), Text(value))) = entries.next_entry()? {
-            if self.0.len() == MAX_TENSORS {
-                return Err(A::Error::custom(TOO_MANY));
+    fn visit_map<A: MapAccess<'a>>(mut self, mut members: A) -> Result<Self, A::Error> {
+        while let Some(Text(key)) = members.next_key()? {
+            // An index whose record went unseen would lose its checksums, and the shards that hold no tensor.
+            let is_like_ours = key.len() == RECORD.len() && strsim::hamming(&key, RECORD) == Ok(1);
+            match &*key {
+                "weight_map" if self.weight_map.is_none() => self.weight_map = members.next_value()?,
+                RECORD if self.record.is_none() => self.record = Some(members.next_value()?),
+                "weight_map" | RECORD => return Err(A::Error::custom(format_args!("it has {key:?} twice"))),
+                _ if is_like_ours || key.starts_with(RECORD_PREFIX) => {
+                    return Err(A::Error::custom(format_args!(
+                        "its record {key:?} is damaged, or needs a newer fatwood"
+                    )));
+                }
+                _ => drop(members.next_value::<IgnoredAny>()?),
             }
-            self.0.push((key, value));
         }
         Ok(self)
-    }
-}
-
-impl Serialize for Pairs<'_> {
-    fn serialize<S: Serializer>(&self, writer: S) -> Result<S::Ok, S::Error> {
-        writer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
     }
 }
 
@@ -86,20 +78,17 @@ pub(super) fn read_text(source: &Source) -> Result<Allocation> {
 }
 
 pub(super) fn parse(text: &[u8]) -> Result<Map<'_>> {
-    let Read { weight_map, record } =
-        serde_json::from_slice(without_mark(text)).map_err(|error| match error.to_string() {
-            why if why.starts_with(TOO_MANY) => {
-                Error::Limit(format!("it lists more tensors than the limit of {MAX_TENSORS}"))
-            }
-            why => Error::Format(format!("this JSON document is not a valid index of shards: {why}")),
-        })?;
-    let Some(Pairs(tensors)) = weight_map else {
+    let invalid = |why| Error::Format(format!("this JSON document is not a valid index of shards: {why}"));
+    let mut parser = serde_json::Deserializer::from_slice(without_mark(text));
+    let read = parser.deserialize_map(Read::default()).and_then(|read| parser.end().map(|()| read));
+    let Read { weight_map, record } = read.map_err(|error| refusal(error, invalid))?;
+    let Some(Members(tensors)) = weight_map else {
         bail!(Format, "this is a JSON document, but neither weights nor an index of shards: it has no \"weight_map\"");
     };
     let (mut map, mut positions) =
         (Map { shards: Vec::new(), tensors: Vec::with_capacity(tensors.len()) }, HashMap::default());
     let is_ours = record.is_some();
-    for (name, seal) in record.map_or(Vec::new(), |record| record.shards.0) {
+    for (Text(name), Text(seal)) in record.map_or(Vec::new(), |record| record.shards.0) {
         let Ok(seal) = u64::from_str_radix(&seal, 16) else {
             bail!(Format, "the checksum of shard {name:?} cannot be read")
         };
@@ -108,7 +97,7 @@ pub(super) fn parse(text: &[u8]) -> Result<Map<'_>> {
         }
         map.shards.push((name, Some(seal)));
     }
-    for (tensor, shard) in tensors {
+    for (Text(tensor), Text(shard)) in tensors {
         if !positions.contains_key(&shard) {
             if is_ours {
                 bail!(
@@ -142,6 +131,14 @@ pub(crate) fn shard_names(source: &Source) -> Result<Vec<String>> {
     Ok(parse(&read_text(source)?)?.shards.into_iter().map(|(name, _)| name.into()).collect())
 }
 
+/// The shards that the indices among a folder's `files` list, other than `own`. They may be renamed or copied ones.
+pub(crate) fn claimed_shards(files: &[String], own: &str, open: impl Fn(&str) -> Result<Source>) -> HashSet<String> {
+    let others =
+        files.iter().filter(|file| file.ends_with(INDEX_SUFFIX) && file.strip_suffix(INDEX_SUFFIX) != Some(own));
+    let listed = others.flat_map(|index| open(index).and_then(|index| shard_names(&index)).unwrap_or_default());
+    listed.map(|shard| shard.trim_start_matches("./").into()).collect()
+}
+
 /// A shard that has been written.
 pub(crate) struct Shard {
     pub name: String,
@@ -165,10 +162,10 @@ pub(crate) fn write_index(shards: &[Shard]) -> Result<Vec<u8>> {
     tensors.sort_by_key(|((position, _), _)| *position);
     let written = Written {
         metadata: [("total_size", shards.iter().map(|shard| shard.data_len).sum())].into(),
-        weight_map: Pairs(tensors.into_iter().map(|((_, name), shard)| (name.into(), (&shard.name).into())).collect()),
+        weight_map: tensors.into_iter().map(|((_, name), shard)| (name, Text((&shard.name).into()))).collect(),
         record: [(
             "shards",
-            Pairs(shards.iter().map(|shard| ((&shard.name).into(), format!("{:016x}", shard.seal).into())).collect()),
+            shards.iter().map(|shard| (&shard.name, Text(format!("{:016x}", shard.seal).into()))).collect(),
         )]
         .into(),
     };

@@ -8,7 +8,7 @@ mod json;
 pub(crate) mod names;
 mod parts;
 
-pub(crate) use json::{Shard, shard_names, write_index};
+pub(crate) use json::{Shard, claimed_shards, shard_names, write_index};
 pub(crate) use parts::KEY as PARTS_KEY;
 
 use std::io;

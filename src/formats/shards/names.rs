@@ -34,6 +34,10 @@ impl<'a> Names<'a> {
         Self { stem, extension }
     }
 
+    pub fn whole(&self) -> String {
+        [self.stem, self.extension].concat()
+    }
+
     /// The name of the shard at `position`. The generation may be empty.
     pub fn shard(&self, generation: &str, position: usize, count: usize) -> String {
         format!("{}{generation}-{:05}-of-{count:05}{}", self.stem, position + 1, self.extension)
@@ -67,10 +71,21 @@ pub(crate) fn choose(files: &[String]) -> Result<Option<&str>> {
         let (shards, mut found): (Vec<_>, Vec<_>) = of_tier.filter(|file| !is_shadowed(file)).partition(is_shard);
         found.sort_unstable();
         let usual: Vec<_> = found.iter().copied().filter(|file| USUAL.contains(&names(file).stem)).collect();
-        match (&found[..], &usual[..], shards.iter().min()) {
-            (_, &[only], _) | (&[only], _, _) => return Ok(Some(only)),
-            ([], _, None) => {}
-            ([], _, Some(shard)) => bail!(Format, "the folder holds shards, such as {shard:?}, but not their index"),
+        let only =
+            if let [only] = usual[..] { Some(only) } else { found.first().copied().filter(|_| found.len() == 1) };
+        // Shards that lost their index, as in an unfinished download, may be the model, and the one whole file something else.
+        let is_orphan = |shard: &&&str| {
+            only.is_none_or(|only| {
+                let may_be_model = usual.is_empty() || USUAL.iter().any(|stem| shard.starts_with(stem));
+                may_be_model && !only.ends_with(INDEX_SUFFIX) && !shard.starts_with(names(only).stem)
+            })
+        };
+        match (only, found.is_empty(), shards.iter().filter(is_orphan).min()) {
+            (Some(only), _, None) => return Ok(Some(only)),
+            (None, true, None) => {}
+            (Some(_), _, Some(shard)) | (None, true, Some(shard)) => {
+                bail!(Format, "the folder holds shards, such as {shard:?}, but not their index")
+            }
             _ => bail!(
                 Value,
                 "the folder holds several checkpoints, such as {:?}; name one of them",

@@ -12,6 +12,7 @@ from support.models import to_bytes
 
 ONE = np.float32([1])
 TOO_MANY = 4_000_010
+TOO_MANY_LABELS = 500_010
 
 
 def laughs(leaf):
@@ -28,6 +29,23 @@ def _members(template, count=TOO_MANY):
     return b"{%s}" % b",".join(template % number for number in range(count))
 
 
+def _recorded(**record):
+    """A safetensors file of one tensor, whose record has the given members as JSON text."""
+    text = "{" + ",".join(f'"{key}":{value}' for key, value in {"layout": '"pytorch"', **record}.items()) + "}"
+    tensor = {"dtype": "U8", "shape": [0], "data_offsets": [0, 0]}
+    return _safetensors(json.dumps({"__metadata__": {"fatwood.v1": text}, "a": tensor}).encode())
+
+
+def _index(*members):
+    """A Burnpack file whose index is these nested keys, and then a value that never ends."""
+    *keys, value = members
+    return bpk.assemble(b"".join(b"\xa1" + bytes([0x60 + len(key)]) + key for key in keys) + value)
+
+
+def _labels(value):
+    return b"\xbf" + b"".join(b"\x67%07d%s" % (number, value) for number in range(TOO_MANY_LABELS))
+
+
 def _inflated():
     data = bytearray(written(np.savez_compressed, a=ONE))
     struct.pack_into("<I", data, data.index(b"PK\1\2") + 24, 2**32 - 2)
@@ -40,6 +58,14 @@ PAST_A_LIMIT = {
         b"\xa1\x67tensors\xba" + struct.pack(">I", TOO_MANY) + bytes(TOO_MANY)
     ),
     "Burnpack: rank": lambda: bpk.build({"a": ("U8", [1] * 1_000_000, b"a")}),
+    "Burnpack: undeclared tensor count": lambda: _index(
+        b"tensors", b"\xbf" + b"\x60\xa1\x6cdata_offsets\x80" * TOO_MANY
+    ),
+    "Burnpack: ties": lambda: _index(b"fatwood.v1", b"ties", b"\x81\x9f" + b"\x60" * 10 * TOO_MANY),
+    "Burnpack: packed tensors": lambda: _index(b"fatwood.v1", b"packed_flat", b"\x9f" + b"\x60" * 20 * TOO_MANY),
+    "Burnpack: layouts": lambda: _index(b"fatwood.v1", b"layout_exceptions", _labels(b"\x64burn")),
+    "Burnpack: metadata": lambda: _index(b"metadata", _labels(b"\x60")),
+    "Burnpack: scalars": lambda: _index(b"scalars", _labels(b"\xa1\x63Int\x00")),
     "safetensors: index size": lambda: struct.pack("<Q", 2**30) + b"{",
     "safetensors: tensor count": lambda: _safetensors(
         _members(b'"%d":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}')
@@ -47,6 +73,9 @@ PAST_A_LIMIT = {
     "safetensors: rank": lambda: _safetensors(
         b'{"a":{"dtype":"U8","shape":[%s1],"data_offsets":[0,1]}}' % (b"1," * 10_000_000)
     ),
+    "safetensors: ties": lambda: _recorded(ties="[" + ",".join(['["b","a",0]'] * TOO_MANY) + "]"),
+    "safetensors: ids": lambda: _recorded(ids="[" + "0," * 10 * TOO_MANY + "0]"),
+    "safetensors: metadata": lambda: _safetensors(b'{"__metadata__":%s}' % _members(b'"%d":""')),
     "pickle: size": lambda: pt.zipped({"a/data.pkl": bytes(129 << 20)}, zipfile.ZIP_DEFLATED),
     "pickle: nesting": lambda: pt.zipped({"a/data.pkl": b"\x80\x02N" + b"\x85" * 100_000 + b"."}),
     "pickle: objects": lambda: pt.zipped({"a/data.pkl": b"\x80\x02" + b"]" * 30_000_000 + b"."}, zipfile.ZIP_DEFLATED),
