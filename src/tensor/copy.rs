@@ -58,7 +58,7 @@ impl Array {
         // Whole bands of rows, in equal shares: a matrix has too few tasks for a short last one to go unnoticed.
         let (rows, threads) = (self.numel() / row, parallel::num_threads());
         let tasks = (self.numel() / usual / threads * threads).max(threads).min(self.numel() / usual * 2);
-        rows.div_ceil(tasks).next_multiple_of(TASK_ROWS) * row
+        rows.div_ceil(tasks).max(2 * TASK_ROWS).next_multiple_of(TASK_ROWS) * row
     }
 
     /// A row-major copy as `dtype`, in memory of its own on the same device.

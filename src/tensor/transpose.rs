@@ -1,5 +1,8 @@
 //! The kernel that copies a column-major matrix into a row-major one.
 
+use bytemuck::{Pod, cast_slice_mut};
+
+use super::Allocation;
 use super::cache::{CACHE_LINE, prefetch};
 
 /// The side of the square that registers turn over at once.
@@ -8,48 +11,91 @@ const TILE: usize = 8;
 const BAND: usize = 64;
 /// How many source columns ahead to fetch.
 const AHEAD: usize = 16;
+/// The bytes of a block that stays in a core's cache, and the most that it takes of one source column.
+const BLOCK: usize = 256 << 10;
+const RUN: usize = 1 << 10;
 
 /// Fills `target`, which has rows of `columns`, with `target[r][c] = source[c * stride + r]`.
-pub(crate) fn transpose<T: Copy>(source: &[T], stride: usize, target: &mut [T], columns: usize) {
+pub(crate) fn transpose<T: Pod>(source: &[T], stride: usize, target: &mut [T], columns: usize) {
     let rows = target.len() / columns;
-    assert!(rows > 0 && (columns - 1) * stride + rows <= source.len());
+    let is_large = size_of_val(target) >= 4 * BLOCK && rows * size_of::<T>() >= RUN / 4 && columns >= BAND;
+    match is_large.then(|| Allocation::reused(BLOCK).ok()).flatten() {
+        Some(mut block) => by_blocks(source, stride, target, columns, cast_slice_mut(&mut block)),
+        None => turn::<T, true>(source, stride, target, columns, [rows, columns]),
+    }
+}
+
+/// Memory is quick only in long runs, which tiles give to one side at most. So runs of the source pass through `block`.
+fn by_blocks<T: Pod>(source: &[T], stride: usize, target: &mut [T], columns: usize, block: &mut [T]) {
+    let (rows, line) = (target.len() / columns, CACHE_LINE / size_of::<T>());
+    let height = rows.div_ceil(rows.div_ceil(RUN / size_of::<T>())).next_multiple_of(TILE);
+    // An odd number of cache lines, so that the columns do not compete for a few sets of the cache.
+    let pitch = (height.div_ceil(line) | 1) * line;
+    let (width, ahead) = (block.len() / pitch / BAND * BAND, 4 * RUN / (height * size_of::<T>()));
+    for top in (0..rows).step_by(height) {
+        for left in (0..columns).step_by(width) {
+            let shape @ [height, width] = [height.min(rows - top), width.min(columns - left)];
+            for (column, copy) in (left..left + width).zip(block.chunks_mut(pitch)) {
+                let later = source.as_ptr().wrapping_add((column + ahead) * stride + top);
+                let run = &source[column * stride + top..][..height];
+                let (lines, rest) = (run.chunks_exact(line), height / line * line);
+                for (number, (from, to)) in lines.zip(copy.chunks_exact_mut(line)).enumerate() {
+                    prefetch(later.wrapping_add(number * line));
+                    to.copy_from_slice(from);
+                }
+                prefetch(later.wrapping_add(height - 1));
+                copy[rest..height].copy_from_slice(&run[rest..]);
+            }
+            turn::<T, false>(block, pitch, &mut target[top * columns + left..], columns, shape);
+        }
+    }
+}
+
+/// [`transpose`] for a `shape` within target rows that are `pitch` apart. A source that `IS_FAR` is not in the cache.
+fn turn<T: Copy, const IS_FAR: bool>(source: &[T], stride: usize, target: &mut [T], pitch: usize, shape: [usize; 2]) {
+    let [rows, columns] = shape;
+    assert!(rows > 0 && (columns - 1) * stride + rows <= source.len() && (rows - 1) * pitch + columns <= target.len());
     #[cfg(target_arch = "x86_64")]
     if matches!(size_of::<T>(), 2 | 4) && is_x86_feature_detected!("avx2") {
         // SAFETY: the processor has AVX2, and the assertion covers the bounds.
-        return unsafe { x86::transpose(source, stride, target, columns) };
+        return unsafe { x86::turn::<T, IS_FAR>(source, stride, target, pitch, shape) };
     }
     // SAFETY: the assertion covers the bounds.
-    unsafe { by_tiles(source, stride, target, columns, portable_tile) }
+    unsafe { by_tiles::<T, IS_FAR>(source, stride, target, pitch, shape, portable_tile) }
 }
 
 /// # Safety
 ///
-/// `source` must hold the whole matrix, and `tile` must touch only its own square.
+/// `source` and `target` must hold the whole matrix, and `tile` must touch only its own square.
 #[inline(always)]
-unsafe fn by_tiles<T: Copy>(
+unsafe fn by_tiles<T: Copy, const IS_FAR: bool>(
     source: &[T],
     stride: usize,
     target: &mut [T],
-    columns: usize,
+    pitch: usize,
+    [rows, columns]: [usize; 2],
     tile: unsafe fn(*const T, usize, *mut T, usize),
 ) {
-    let rows = target.len() / columns;
+    let height = if IS_FAR { BAND } else { TILE };
     let (tiled_rows, tiled_columns) = (rows / TILE * TILE, columns / TILE * TILE);
-    for band in (0..tiled_rows).step_by(BAND) {
+    for band in (0..tiled_rows).step_by(height) {
         // Two tiles abreast fill whole cache lines of the target.
         for pair in (0..tiled_columns).step_by(2 * TILE) {
             // The processor's own prefetching does not follow strides this long.
-            for column in pair + AHEAD..columns.min(pair + AHEAD + 2 * TILE) {
+            for column in (pair + AHEAD..columns.min(pair + AHEAD + 2 * TILE)).filter(|_| IS_FAR) {
                 for row in (band..rows.min(band + BAND + 1)).step_by(CACHE_LINE / size_of::<T>()) {
                     prefetch(source.as_ptr().wrapping_add(column * stride + row));
                 }
             }
-            for row in (band..tiled_rows.min(band + BAND)).step_by(TILE) {
+            for row in (band + TILE..band + 2 * TILE).filter(|_| !IS_FAR) {
+                prefetch(target.as_ptr().wrapping_add(row * pitch + pair));
+            }
+            for row in (band..tiled_rows.min(band + height)).step_by(TILE) {
                 for column in (pair..tiled_columns.min(pair + 2 * TILE)).step_by(TILE) {
                     // SAFETY: the square at (row, column) lies within both matrices.
                     unsafe {
                         let from = source.as_ptr().add(column * stride + row);
-                        tile(from, stride, target.as_mut_ptr().add(row * columns + column), columns);
+                        tile(from, stride, target.as_mut_ptr().add(row * pitch + column), pitch);
                     }
                 }
             }
@@ -57,12 +103,12 @@ unsafe fn by_tiles<T: Copy>(
     }
     for row in 0..tiled_rows {
         for column in tiled_columns..columns {
-            target[row * columns + column] = source[column * stride + row];
+            target[row * pitch + column] = source[column * stride + row];
         }
     }
     for column in 0..columns {
         for row in tiled_rows..rows {
-            target[row * columns + column] = source[column * stride + row];
+            target[row * pitch + column] = source[column * stride + row];
         }
     }
 }
@@ -91,13 +137,19 @@ mod x86 {
     ///
     /// As for [`super::by_tiles`], with `T` of two or four bytes.
     #[target_feature(enable = "avx2")]
-    pub unsafe fn transpose<T: Copy>(source: &[T], stride: usize, target: &mut [T], columns: usize) {
+    pub unsafe fn turn<T: Copy, const IS_FAR: bool>(
+        source: &[T],
+        stride: usize,
+        target: &mut [T],
+        pitch: usize,
+        shape: [usize; 2],
+    ) {
         // SAFETY: by the caller's word; each tile function gets elements of its own width.
         unsafe {
             if size_of::<T>() == 4 {
-                super::by_tiles(source, stride, target, columns, tile32);
+                super::by_tiles::<T, IS_FAR>(source, stride, target, pitch, shape, tile32);
             } else {
-                super::by_tiles(source, stride, target, columns, tile16);
+                super::by_tiles::<T, IS_FAR>(source, stride, target, pitch, shape, tile16);
             }
         }
     }
@@ -144,5 +196,32 @@ mod x86 {
                 unsafe { _mm256_storeu_si256(to.add((half + i) * to_stride).cast(), line) };
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::{Pod, cast_slice};
+
+    fn check<T: Pod + PartialEq>() {
+        for (rows, columns) in [(1, 1), (9, 23), (70, 4001), (1031, 1029), (16_500, 65)] {
+            let stride = rows + 3;
+            let bytes = (0..(stride * columns * size_of::<T>()).div_ceil(8) as u64)
+                .map(|at| at.wrapping_mul(0x9E37_79B9_7F4A_7C15));
+            let words: Vec<_> = bytes.collect();
+            let source = &cast_slice::<_, T>(&words)[..stride * columns - 3];
+            let mut target = vec![T::zeroed(); rows * columns];
+            super::transpose(source, stride, &mut target, columns);
+            assert!((0..rows * columns).all(|at| target[at] == source[at % columns * stride + at / columns]));
+        }
+    }
+
+    #[test]
+    fn every_width_turns_over_with_ragged_edges() {
+        check::<u8>();
+        check::<u16>();
+        check::<u32>();
+        check::<u64>();
+        check::<[u64; 2]>();
     }
 }
