@@ -32,6 +32,7 @@ def convert(
     durable: bool = True,
     format: Format | None = None,
     max_shard_size: int | str | None = None,
+    zero_copy: Literal[False] | None = None,
     progress: Progress | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> list[Change]:
@@ -40,12 +41,13 @@ def convert(
     The steps come in the order of the arguments. To change the `layout`, `kinds` maps patterns of paths to kinds of
     layer, such as `{r"fc\\d": "Linear"}`; a weight that might be affected and that none names is an error. `quantize`
     gives the bits for the matrices that `quantize_filter` chooses, by default all that are called `weight`.
+    `zero_copy=False` reads the source instead of mapping it, which is slower but survives its truncation.
     """
     if quantize is None and (block is not None or quantize_filter is not None):
         raise InvalidValueError(
             "a block and a choice of tensors are options of quantizing; say how many bits are wanted"
         )
-    reading = {"key": key, "remap": remap, "filter": filter, "storage_options": storage_options}
+    reading = {"key": key, "remap": remap, "filter": filter, "zero_copy": zero_copy, "storage_options": storage_options}
     saving = {
         "metadata": metadata,
         "overwrite": overwrite,

@@ -55,8 +55,6 @@ impl Store {
     /// Streams the tensors of `source` into this store.
     pub(crate) fn convert(&mut self, source: &Self, recipe: &Recipe) -> Result<(Vec<Change>, Saved)> {
         float_dtype(recipe.dtype)?;
-        // Each byte is copied anyway, and a source that is cut meanwhile would kill a process that had it mapped.
-        let source = &source.clone().zero_copy(source.options.policy.zero_copy.unwrap_or(false));
         let (mut contents, listing) = (source.contents()?, source.listing()?);
         let index = &listing.archive.index;
         let stored_name =

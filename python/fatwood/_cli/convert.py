@@ -9,7 +9,7 @@ import fatwood
 from fatwood import _store, _text
 from fatwood._cli.common import SOURCE, Exit, add_selection, chosen, complain, emit, progress_bar, say, table
 
-DTYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+DTYPES = ["float64", "float32", "float16", "bfloat16", "f64", "f32", "f16", "bf16"]
 KINDS = {
     "linear": ("Linear", "linear layers, whose weights are transposed"),
     "embedding": ("Embedding", "embeddings, and any other layers that are the same in both layouts"),
@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--renumber", action="store_true", help="close the gaps in lists of layers, which Burn does not have"
     )
-    parser.add_argument("--dtype", choices=[*DTYPES.values(), *DTYPES], help="cast the floating-point tensors")
+    parser.add_argument("--dtype", choices=DTYPES, help="cast the floating-point tensors")
 
     quantizing = parser.add_argument_group("quantizing")
     quantizing.add_argument(
@@ -138,7 +138,7 @@ def run(options: argparse.Namespace) -> Exit:
             filter=chosen(options),
             layout=options.layout,
             kinds=kinds,
-            dtype=DTYPES.get(options.dtype, options.dtype),
+            dtype=options.dtype,
             quantize=options.quantize,
             block=options.block,
             burn=options.burn,

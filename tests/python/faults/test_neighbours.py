@@ -110,7 +110,8 @@ def test_a_signals_handler_can_save_into_the_folder_of_a_running_save(tmp_path):
         import signal, sys, fatwood as fw
         state, saved = {name: fw.ones(1000) for name in "abcdef"}, []
         def save_now(*_):
-            saved.append(fw.save(state, sys.argv[1] + "/last.bpk", max_shard_size=16_000, overwrite=True, durable=False))
+            fw.save(state, sys.argv[1] + "/last.bpk", max_shard_size=16_000, overwrite=True, durable=False)
+            saved.append(True)
             if len(saved) < 50:
                 signal.setitimer(signal.ITIMER_REAL, 0.001 + len(saved) * 1e-4)
         signal.signal(signal.SIGALRM, save_now)
@@ -123,15 +124,16 @@ def test_a_signals_handler_can_save_into_the_folder_of_a_running_save(tmp_path):
 
 
 @linux_only
-def test_a_source_that_is_cut_during_a_conversion_is_an_error(tmp_path):
+def test_a_source_that_is_cut_during_a_conversion_without_a_mapping_is_an_error(tmp_path):
     code = """
         import os, sys, threading, fatwood as fw
         source, target = sys.argv[1] + "/source.bpk", sys.argv[1] + "/target.bpk"
         for delay in range(0, 12, 2):
             fw.save({str(name): fw.ones(4_000_000) for name in range(8)}, source, durable=False, overwrite=True)
             cut = threading.Timer(delay / 1000, os.truncate, (source, 4096))
+            start = lambda *_: cut.ident or cut.start()
             try:
-                fw.convert(source, target, overwrite=True, progress=lambda *_: cut.ident or cut.start())
+                fw.convert(source, target, overwrite=True, zero_copy=False, progress=start)
             except fw.FormatError:
                 print("refused")
             cut.join()
