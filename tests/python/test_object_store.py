@@ -178,3 +178,20 @@ def test_a_file_and_shards_that_are_saved_at_once_do_not_remove_each_other(bucke
     monkeypatch.setattr(Objects, "put", put_and_be_overtaken)
     fw.save({}, url, overwrite=True)
     assert_same_state(fw.load(url), SMALL)
+
+
+def test_shards_stay_while_a_copied_index_lists_them(bucket):
+    fw.save(SMALL, bucket / "model.bpk", max_shard_size=400)
+    index = {"Bucket": bucket.name, "Key": "model.bpk.index.json"}
+    bucket.client.copy_object(Bucket=bucket.name, Key="best.bpk.index.json", CopySource=index)
+    fw.save({"c": SMALL["a"]}, bucket / "model.bpk", max_shard_size=400, overwrite=True)
+    assert_same_state(fw.load(bucket / "best.bpk"), SMALL)
+    assert list(fw.load(bucket / "model.bpk")) == ["c"]
+
+
+def test_a_key_without_an_extension_finds_either_format_and_never_guesses(bucket):
+    fw.save(SMALL, bucket / "model", format="safetensors")
+    assert_same_state(fw.load(bucket / "model"), SMALL)
+    fw.save(SMALL, bucket / "model")
+    with pytest.raises(ValueError, match="name one of them in full"):
+        fw.load(bucket / "model")
