@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::head::check_count;
 use super::{Coding, Format, LayoutMap, sorting};
 use crate::error::{Error, Result, bail};
 use crate::io::{Check, Source};
@@ -189,9 +190,7 @@ impl Index {
 
     /// Takes `entries` in their order, each tied to the one whose name lies in the range beside it.
     pub(super) fn set_entries(&mut self, entries: Vec<(Entry, Range<u32>)>) -> Result<()> {
-        if entries.len() > MAX_TENSORS {
-            bail!(Limit, "there are more tensors than the limit of {MAX_TENSORS}");
-        }
+        check_count(entries.len(), MAX_TENSORS, "tensors")?;
         let names: Vec<_> = entries.iter().map(|(entry, leader)| (entry.name.clone(), leader.clone())).collect();
         self.entries = entries.into_iter().map(|(entry, _)| entry).collect();
         self.sort_by_name()?;
