@@ -47,3 +47,25 @@ __all__ = [
     "Parameter", "ParameterDict", "ParameterList", "RMSNorm", "ReLU", "ReLU6", "Sequential", "SiLU", "Sigmoid",
     "Softmax", "Softplus", "Tanh", "functional",
 ]  # fmt: skip
+
+# The names that are imported on first use, which keeps `import fatwood` short. Each key is a module under
+# `fatwood.nn`, and one that lists no names is public itself. Add a name here, to `__all__` and to the imports below.
+_LAZY: dict[str, tuple[str, ...]] = {}
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    pass
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _LAZY.items():
+            if name in (names or (module,)):
+                from importlib import import_module
+
+                found = import_module(f"{__name__}.{module}")
+                value = globals()[name] = getattr(found, name) if names else found
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

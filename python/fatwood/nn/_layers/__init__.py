@@ -1,0 +1,1 @@
+"""The layers that `fatwood.nn` imports on first use."""
