@@ -1,5 +1,6 @@
 """A model's state, kept in Rust: saved as Burnpack, loaded without a copy, and run without torch."""
 
+import builtins as _builtins
 import sys as _sys
 
 from fatwood import _native, cuda, nn
@@ -73,6 +74,16 @@ float6_e2m3fn_packed = DType("float6_e2m3fn_packed")
 float6_e3m2fn_packed = DType("float6_e3m2fn_packed")
 complex64 = DType("complex64")
 complex128 = DType("complex128")
+
+inf, nan = _builtins.float("inf"), _builtins.float("nan")
+e, pi = 2.718281828459045, 3.141592653589793
+newaxis = None
+dtype = DType
+
+# From here on, `int` and `float` are dtypes. They stay out of `__all__`, as does `compile`, so that a star import
+# leaves those built-ins alone.
+double, float, half = float64, float32, float16
+long, int, short = int64, int32, int16
 
 __all__ = [
     "Adapter",
@@ -154,25 +165,81 @@ __all__ = [
     "zeros_like",
 ]
 __all__ += _ops.__all__
+__all__ += [
+    "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor",
+    "IntTensor", "LongTensor", "ShortTensor", "Size", "autocast", "device", "double", "dtype", "e", "enable_grad",
+    "finfo", "get_default_device", "get_default_dtype", "half", "iinfo", "inf", "inference_mode",
+    "is_autocast_enabled", "is_floating_point", "is_grad_enabled", "is_tensor", "long", "nan", "newaxis", "no_grad",
+    "pi", "set_grad_enabled", "short",
+]  # fmt: skip
+
+_LAZY_MODULES = ("amp", "compiler", "distributed", "fx", "jit", "torch", "utils")
+_LAZY_NAMES = {
+    name: module
+    for module, names in {
+        "_compat.classes": "BFloat16Tensor BoolTensor ByteTensor CharTensor DoubleTensor FloatTensor HalfTensor "
+        "IntTensor LongTensor ShortTensor Size device is_tensor",
+        "_compat.dtype_info": "finfo iinfo",
+        "_compat.functions": "_assert compile get_default_device get_default_dtype is_floating_point",
+        "_compat.modes": "autocast enable_grad inference_mode is_autocast_enabled is_grad_enabled no_grad "
+        "set_grad_enabled",
+        "_store.background": "save_async",
+    }.items()
+    for name in names.split()
+}
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fatwood import amp as amp
+    from fatwood import compiler as compiler
     from fatwood import distributed as distributed
+    from fatwood import fx as fx
+    from fatwood import jit as jit
     from fatwood import torch as torch
+    from fatwood import utils as utils
+    from fatwood._compat.classes import (
+        BFloat16Tensor,
+        BoolTensor,
+        ByteTensor,
+        CharTensor,
+        DoubleTensor,
+        FloatTensor,
+        HalfTensor,
+        IntTensor,
+        LongTensor,
+        ShortTensor,
+        Size,
+        device,
+        is_tensor,
+    )
+    from fatwood._compat.dtype_info import finfo, iinfo
+    from fatwood._compat.functions import _assert as _assert
+    from fatwood._compat.functions import compile as compile
+    from fatwood._compat.functions import get_default_device, get_default_dtype, is_floating_point
+    from fatwood._compat.modes import (
+        autocast,
+        enable_grad,
+        inference_mode,
+        is_autocast_enabled,
+        is_grad_enabled,
+        no_grad,
+        set_grad_enabled,
+    )
     from fatwood._store.background import save_async
 else:
 
     def __getattr__(name: str) -> object:
-        """Imports the names that need `threading` or torch on first use."""
-        if name not in ("save_async", "torch", "distributed"):
+        """Imports on first use the names that are rare, or need `threading` or torch."""
+        if name not in _LAZY_NAMES and name not in _LAZY_MODULES:
             raise AttributeError(f"module 'fatwood' has no attribute {name!r}")
         from importlib import import_module
 
-        return (
-            import_module("fatwood._store.background").save_async
-            if name == "save_async"
-            else import_module(f"fatwood.{name}")
-        )
+        if name in _LAZY_MODULES:
+            return import_module(f"fatwood.{name}")
+        return globals().setdefault(name, getattr(import_module(f"fatwood.{_LAZY_NAMES[name]}"), name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY_NAMES})
 
 
 del TYPE_CHECKING

@@ -1,0 +1,47 @@
+"""Torch's spellings that need no kernel, beside torch's own."""
+
+import pytest
+import torch
+
+import fatwood as fw
+
+FLOATS = "float64 float32 float16 bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 complex64 complex128".split()
+
+
+@pytest.mark.parametrize("name", FLOATS)
+def test_finfo_is_torchs(name):
+    expected = torch.finfo(getattr(torch, name))
+    for dtype in (getattr(fw, name), getattr(torch, name)):
+        found = vars(fw.finfo(dtype))
+        assert found == {field: getattr(expected, field) for field in found}
+
+
+@pytest.mark.parametrize("name", "int8 int16 int32 int64 uint8 uint16 uint32 uint64".split())
+def test_iinfo_is_torchs(name):
+    found, expected = vars(fw.iinfo(name)), torch.iinfo(getattr(torch, name))
+    assert found == {field: getattr(expected, field) for field in found}
+
+
+@pytest.mark.parametrize("kind", "Bool Byte Char Short Int Long BFloat16 Half Float Double".split())
+def test_typed_tensors_have_torchs_dtypes(kind):
+    ours, theirs = getattr(fw, f"{kind}Tensor"), getattr(torch, f"{kind}Tensor")
+    torch.testing.assert_close(ours([1, 0]).torch(), theirs([1, 0]))
+    assert isinstance(theirs([1]), ours)
+
+
+def test_modes_reach_torchs_tensors():
+    weight = torch.ones(1, 1, requires_grad=True)
+    with fw.no_grad():
+        assert not (weight * 2).requires_grad
+        with fw.enable_grad():
+            assert (weight * 2).requires_grad
+    with fw.set_grad_enabled(False):
+        assert not (weight * 2).requires_grad
+    assert fw.inference_mode(lambda: weight * 2)().is_inference()
+    assert (weight * 2).requires_grad
+    with torch.no_grad():
+        assert not fw.is_grad_enabled()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert fw.is_autocast_enabled("cpu")
+        with fw.autocast("cpu", enabled=False):
+            assert (weight @ weight).dtype == torch.float32
