@@ -47,14 +47,42 @@ __all__ = [
     "Parameter", "ParameterDict", "ParameterList", "RMSNorm", "ReLU", "ReLU6", "Sequential", "SiLU", "Sigmoid",
     "Softmax", "Softplus", "Tanh", "functional",
 ]  # fmt: skip
+__all__ += [
+    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss",
+    "SmoothL1Loss", "Transformer", "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
+    "TransformerEncoderLayer", "init", "parameter", "utils",
+]  # fmt: skip
 
 # The names that are imported on first use, which keeps `import fatwood` short. Each key is a module under
 # `fatwood.nn`, and one that lists no names is public itself. Add a name here, to `__all__` and to the imports below.
-_LAZY: dict[str, tuple[str, ...]] = {}
+_LAZY: dict[str, tuple[str, ...]] = {
+    "_layers.losses": (
+        "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss",
+        "SmoothL1Loss",
+    ),
+    "_layers.transformer": ("Transformer", "TransformerDecoder", "TransformerEncoder"),
+    "_layers.transformer_blocks": ("TransformerDecoderLayer", "TransformerEncoderLayer"),
+    "init": (),
+    "parameter": (),
+    "utils": (),
+}  # fmt: skip
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    pass
+    from fatwood.nn import init, parameter, utils
+    from fatwood.nn._layers.losses import (
+        BCELoss,
+        BCEWithLogitsLoss,
+        CrossEntropyLoss,
+        HuberLoss,
+        KLDivLoss,
+        L1Loss,
+        MSELoss,
+        NLLLoss,
+        SmoothL1Loss,
+    )
+    from fatwood.nn._layers.transformer import Transformer, TransformerDecoder, TransformerEncoder
+    from fatwood.nn._layers.transformer_blocks import TransformerDecoderLayer, TransformerEncoderLayer
 else:
 
     def __getattr__(name: str) -> object:

@@ -156,6 +156,9 @@ class ModuleList(_List):
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         self.extend(() if modules is None else modules)
 
+    def __add__(self, modules: Iterable[Module]) -> ModuleList:
+        return ModuleList([*self, *modules])
+
 
 class ParameterList(_List):
     """A list of parameters. A plain tensor becomes one."""
@@ -181,6 +184,9 @@ class Sequential(_List):
 
     def _subset(self, names: list[str]) -> Module:
         return Sequential({name: vars(self)[name] for name in names})
+
+    def __add__(self, other: Sequential) -> Sequential:
+        return Sequential(*self, *other) if isinstance(other, Sequential) else NotImplemented
 
     def forward(self, input: Any) -> Any:
         for module in self:

@@ -10,7 +10,7 @@ from fatwood.nn._tree import Tree, join
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
+    from collections.abc import Callable, Iterable, Mapping, Sequence
     from typing import Any, Self, Unpack
 
     from fatwood._native import ApplyResult, Tensor, TensorSnapshot
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         SaveOptions,
         Source,
     )
+    from fatwood.utils.hooks import RemovableHandle
 
 
 class _StoreOfCall(Store):
@@ -39,6 +40,7 @@ class Module(Tree):
     """A model, or a part of one. Assigning a Parameter, a Buffer or a Module registers it; a plain tensor does not."""
 
     training: bool = True
+    _call_hooks: Sequence[RemovableHandle] = ()
 
     def __init__(self) -> None:
         pass
@@ -51,7 +53,33 @@ class Module(Tree):
         """Calls `forward`. An argument that is a NumPy array reaches it as a tensor over the same memory."""
         if kwargs:
             kwargs = dict(zip(kwargs, _native.adopt_arrays(tuple(kwargs.values())), strict=True))
+        if self._call_hooks:
+            from fatwood.utils.hooks import call_with_hooks
+
+            return call_with_hooks(self, _native.adopt_arrays(args), kwargs)
         return self.forward(*_native.adopt_arrays(args), **kwargs)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Calls `hook(module, args)` before each call. A result other than None replaces the arguments.
+
+        With `with_kwargs` it is `hook(module, args, kwargs)`, and returns None or both.
+        """
+        from fatwood.utils.hooks import RemovableHandle
+
+        return RemovableHandle(self, hook, True, with_kwargs, False)._install(prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        """Calls `hook(module, args, output)` after each call. A result other than None replaces the output.
+
+        With `with_kwargs` it is `hook(module, args, kwargs, output)`. With `always_call` it runs after an error too.
+        """
+        from fatwood.utils.hooks import RemovableHandle
+
+        return RemovableHandle(self, hook, False, with_kwargs, always_call)._install(prepend)
 
     def train(self, mode: bool = True) -> Self:
         """Sets `training` here and in all modules under this one."""
@@ -204,6 +232,9 @@ class Module(Tree):
         """What `repr` shows of this module itself. By default, the shapes of its own parameters and buffers."""
         slots = self._members(_native.Tensor)
         return "\n".join(f"({name}): {type(slot).__name__}({slot.shape}, {slot.dtype})" for name, slot in slots)
+
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def _repr_html_(self) -> str:
         from fatwood._display import html

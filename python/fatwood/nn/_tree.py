@@ -7,7 +7,7 @@ from fatwood._native import Buffer, Parameter, Tensor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Mapping
     from typing import Any, ClassVar, TypeVar
 
     from fatwood.nn._module import Module
@@ -54,6 +54,19 @@ def _warn_of_torch(owner: Tree, name: str, value: object) -> None:
     )
 
 
+class _ByName:
+    """A read-only dict of the members with these roles, where torch keeps one that model files read."""
+
+    def __init__(self, *roles: str) -> None:
+        self._chosen = roles
+
+    def __get__(self, tree: Tree | None, owner: type | None = None) -> Mapping[str, Any]:
+        from types import MappingProxyType
+
+        roles = {} if tree is None else tree._roles
+        return MappingProxyType({name: vars(tree)[name] for name, role in roles.items() if role in self._chosen})
+
+
 class Tree:
     """The members of a module. They are plain attributes, so reading one is free; `_roles` lists them in order."""
 
@@ -61,6 +74,7 @@ class Tree:
     """What adapters take this module for, such as "Linear". It promises PyTorch's names and shapes for that layer."""
 
     _roles: dict[str, str]
+    _modules, _parameters, _buffers = _ByName(MODULE), _ByName(PARAMETER), _ByName(BUFFER, NON_PERSISTENT)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         tree = super().__new__(cls)
@@ -129,6 +143,10 @@ class Tree:
     def add_module(self, name: str, module: Module | None) -> None:
         """Adds a child module, or with None reserves the name."""
         self._declare(name, module, MODULE)
+
+    def register_module(self, name: str, module: Module | None) -> None:
+        """The same as `add_module`."""
+        self.add_module(name, module)
 
     def _members(self, cls: type[Member]) -> list[tuple[str, Member]]:
         attributes = vars(self)
@@ -233,6 +251,13 @@ class Tree:
             if not isinstance(module, Tree):
                 raise AttributeError(f"{name!r} in {target!r} is not a module")
         return module  # type: ignore[no-any-return]
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Puts `module` at the dotted path `target`. With `strict`, one must be there already."""
+        if strict:
+            self.get_submodule(target)
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path).add_module(name, module)
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at the dotted path `target`."""

@@ -1,5 +1,5 @@
 """The part of `torch.utils` that model files use."""
 
-from fatwood.utils import checkpoint
+from fatwood.utils import checkpoint, hooks
 
-__all__ = ["checkpoint"]
+__all__ = ["checkpoint", "hooks"]

@@ -57,7 +57,7 @@ def assert_agree(layers, *inputs, dtype=None, slack=2, **options):
 
 # What torch deprecates, keeps private or refuses.
 LEFT_OUT = {"min_value", "max_value", "_weight", "_freeze", "args", "kwargs"}
-LAYERS = sorted(set(nn.__all__) - {"Buffer", "Module", "Parameter", "functional"})
+LAYERS = sorted({name for name in nn.__all__ if name[0].isupper()} - {"Buffer", "Module", "Parameter"})
 
 
 @pytest.mark.parametrize("name", [name for name in LAYERS if not name.startswith(("Module", "Parameter", "Seq"))])
@@ -65,7 +65,9 @@ def test_a_layer_takes_torchs_arguments(name):
     def arguments(layer):
         parameters = inspect.signature(layer.__init__).parameters.values()
         kept = [one for one in parameters if one.name not in LEFT_OUT]
-        return [(one.name, None if one.name == "dim" else one.default) for one in kept]
+        return [
+            (one.name, None if one.name == "dim" else getattr(one.default, "__name__", one.default)) for one in kept
+        ]
 
     ours, theirs = arguments(getattr(nn, name)), arguments(getattr(torch.nn, name))
     if name == "AvgPool1d":

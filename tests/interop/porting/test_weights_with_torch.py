@@ -1,0 +1,86 @@
+"""Initializers and weight normalization, beside torch's."""
+
+import inspect
+
+import numpy as np
+import pytest
+import torch
+
+import fatwood as fw
+from fatwood import nn
+from support.arrays import assert_close, values
+
+
+@pytest.mark.parametrize("name", nn.init.__all__)
+def test_an_initializer_takes_torchs_arguments(name):
+    ours, theirs = (inspect.signature(getattr(module.init, name)).parameters for module in (nn, torch.nn))
+    assert [(key, one.default) for key, one in ours.items()] == [(key, one.default) for key, one in theirs.items()]
+
+
+def test_gains_are_torchs():
+    for name in "linear conv1d conv_transpose3d sigmoid tanh relu leaky_relu selu".split():
+        for slope in (None, 0, 0.3):
+            assert nn.init.calculate_gain(name, slope) == pytest.approx(torch.nn.init.calculate_gain(name, slope))
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("uniform_", (-1, 3)),
+        ("normal_", (2, 0.5)),
+        ("xavier_uniform_", (2,)),
+        ("xavier_normal_", ()),
+        ("kaiming_uniform_", (5**0.5,)),
+        ("kaiming_normal_", (0, "fan_out", "relu")),
+        ("orthogonal_", (3,)),
+    ],
+)
+def test_a_random_initializer_draws_as_torchs_does(name, args):
+    fw.manual_seed(0)
+    torch.manual_seed(0)
+    weight = fw.Parameter(fw.zeros(200, 40, 3))
+    memory = weight.numpy()
+    assert getattr(nn.init, name)(weight, *args) is weight
+    expected = getattr(torch.nn.init, name)(torch.zeros(200, 40, 3), *args)
+    found, wanted = (np.quantile(one, [0.02, 0.2, 0.5, 0.8, 0.98]) for one in (memory, expected.numpy()))
+    np.testing.assert_allclose(found, wanted, atol=0.02 * np.ptp(wanted))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "args"),
+    [
+        *[("constant_", (2, 3), (1.5,)), ("ones_", (), ()), ("zeros_", (2,), ()), ("kaiming_normal_", (0, 3), ())],
+        *[("eye_", (2, 4), ()), ("eye_", (4, 2), ()), ("orthogonal_", (0, 2), ())],
+        *[("dirac_", (4, 3, 3), ()), ("dirac_", (6, 2, 3, 2), (2,)), ("dirac_", (4, 3, 1, 3, 5), (2,))],
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Initializing zero-element")
+def test_a_fixed_initializer_matches_torch(name, shape, args):
+    start = values(shape)
+    expected = getattr(torch.nn.init, name)(torch.tensor(start), *args)
+    assert_close(getattr(nn.init, name)(fw.tensor(start), *args), expected)
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2, -1, None])
+@pytest.mark.parametrize("is_legacy", [True, False])
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_weight_norm_has_torchs_state_and_results(is_legacy, dim):
+    def build(nn):
+        plain = nn.Conv1d(3, 4, 2).double()
+        plain.load_state_dict({"weight": torch.tensor(values((4, 3, 2))), "bias": torch.ones(4)})
+        return (nn.utils if is_legacy else nn.utils.parametrizations).weight_norm(plain, dim=dim)
+
+    ours, theirs, x = build(nn), build(torch.nn), values((2, 3, 5), "float64")
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    for seed, (name, tensor) in enumerate(theirs.state_dict().items()):
+        assert_close(ours.state_dict()[name], tensor)
+        tensor.copy_(torch.tensor(values(tensor.shape, seed=seed + 1)))
+    ours.load_state_dict(theirs.state_dict())
+    expected = theirs(torch.tensor(x)).detach()
+    assert_close(ours(x), expected, slack=100)
+    if is_legacy:
+        nn.utils.remove_weight_norm(ours)
+    else:
+        nn.utils.parametrize.remove_parametrizations(ours, "weight")
+    assert (type(ours), list(ours.state_dict())) == (nn.Conv1d, ["bias", "weight"])
+    assert_close(ours(x), expected, slack=100)
