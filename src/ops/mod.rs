@@ -30,7 +30,11 @@ mod index;
 mod kernel;
 mod matmul;
 mod norm;
+#[cfg(feature = "python")]
+mod recurrent;
 mod reduce;
+#[cfg(feature = "python")]
+mod resample;
 
 pub use attention::{AttentionOptions, scaled_dot_product_attention};
 pub use conv::{
@@ -55,7 +59,9 @@ pub(crate) mod internal {
     pub(crate) use super::index::internal::*;
     pub(crate) use super::matmul::internal::*;
     pub(crate) use super::norm::internal::*;
+    pub(crate) use super::recurrent::internal::*;
     pub(crate) use super::reduce::internal::*;
+    pub(crate) use super::resample::internal::*;
     pub(crate) use super::{AttentionOptions, Operand, PadMode};
 }
 

@@ -5,14 +5,17 @@ from fatwood._native import Tensor
 from fatwood._typing import Sizes, TensorLike
 
 __all__ = [
-    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_max_pool1d", "adaptive_max_pool2d", "avg_pool1d",
-    "avg_pool2d", "batch_norm", "conv1d", "conv2d", "dropout", "elu", "embedding", "gelu", "group_norm",
-    "hardsigmoid", "hardswish", "hardtanh", "layer_norm", "leaky_relu", "linear", "max_pool1d", "max_pool2d", "mish",
-    "normalize", "pad", "prelu", "relu", "relu6", "rms_norm", "scaled_dot_product_attention", "silu", "softplus",
+    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d",
+    "adaptive_max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d", "batch_norm", "conv1d", "conv2d", "conv3d",
+    "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "dropout", "elu", "embedding", "gelu", "group_norm",
+    "hardsigmoid", "hardswish", "hardtanh", "instance_norm", "interpolate", "layer_norm", "leaky_relu", "linear",
+    "max_pool1d", "max_pool2d", "max_pool3d", "mish", "normalize", "pad", "prelu", "relu", "relu6", "rms_norm",
+    "scaled_dot_product_attention", "silu", "softplus",
 ]  # fmt: skip
 
 def adaptive_avg_pool1d(input: TensorLike, output_size: int | Sequence[int | None] | None) -> Tensor: ...
 def adaptive_avg_pool2d(input: TensorLike, output_size: int | Sequence[int | None] | None) -> Tensor: ...
+def adaptive_avg_pool3d(input: TensorLike, output_size: int | Sequence[int | None] | None) -> Tensor: ...
 @overload
 def adaptive_max_pool1d(
     input: TensorLike, output_size: int | Sequence[int | None] | None, return_indices: Literal[False] = False
@@ -27,6 +30,14 @@ def adaptive_max_pool2d(
 ) -> Tensor: ...
 @overload
 def adaptive_max_pool2d(
+    input: TensorLike, output_size: int | Sequence[int | None] | None, return_indices: bool = False
+) -> Any: ...
+@overload
+def adaptive_max_pool3d(
+    input: TensorLike, output_size: int | Sequence[int | None] | None, return_indices: Literal[False] = False
+) -> Tensor: ...
+@overload
+def adaptive_max_pool3d(
     input: TensorLike, output_size: int | Sequence[int | None] | None, return_indices: bool = False
 ) -> Any: ...
 def avg_pool1d(
@@ -39,6 +50,15 @@ def avg_pool1d(
     divisor_override: int | None = None,
 ) -> Tensor: ...
 def avg_pool2d(
+    input: TensorLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = ...,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor: ...
+def avg_pool3d(
     input: TensorLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
@@ -75,6 +95,45 @@ def conv2d(
     dilation: Sizes = ...,
     groups: int = 1,
 ) -> Tensor: ...
+def conv3d(
+    input: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Sizes = ...,
+    padding: Sizes | str = ...,
+    dilation: Sizes = ...,
+    groups: int = 1,
+) -> Tensor: ...
+def conv_transpose1d(
+    input: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Sizes = ...,
+    padding: Sizes = ...,
+    output_padding: Sizes = ...,
+    groups: int = 1,
+    dilation: Sizes = ...,
+) -> Tensor: ...
+def conv_transpose2d(
+    input: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Sizes = ...,
+    padding: Sizes = ...,
+    output_padding: Sizes = ...,
+    groups: int = 1,
+    dilation: Sizes = ...,
+) -> Tensor: ...
+def conv_transpose3d(
+    input: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Sizes = ...,
+    padding: Sizes = ...,
+    output_padding: Sizes = ...,
+    groups: int = 1,
+    dilation: Sizes = ...,
+) -> Tensor: ...
 def dropout(input: TensorLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor: ...
 def elu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor: ...
 def embedding(
@@ -97,6 +156,25 @@ def group_norm(
 def hardsigmoid(input: TensorLike, inplace: bool = False) -> Tensor: ...
 def hardswish(input: TensorLike, inplace: bool = False) -> Tensor: ...
 def hardtanh(input: TensorLike, min_val: float = ..., max_val: float = 1.0, inplace: bool = False) -> Tensor: ...
+def instance_norm(
+    input: TensorLike,
+    running_mean: TensorLike | None = None,
+    running_var: TensorLike | None = None,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-05,
+) -> Tensor: ...
+def interpolate(
+    input: TensorLike,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor: ...
 def layer_norm(
     input: TensorLike,
     normalized_shape: Sizes,
@@ -138,6 +216,26 @@ def max_pool2d(
 ) -> Tensor: ...
 @overload
 def max_pool2d(
+    input: TensorLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = ...,
+    dilation: Sizes = ...,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any: ...
+@overload
+def max_pool3d(
+    input: TensorLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = ...,
+    dilation: Sizes = ...,
+    ceil_mode: bool = False,
+    return_indices: Literal[False] = False,
+) -> Tensor: ...
+@overload
+def max_pool3d(
     input: TensorLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,

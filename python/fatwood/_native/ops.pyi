@@ -7,13 +7,14 @@ from fatwood._typing import DTypeLike, Operand, Sizes, TensorLike
 
 __all__ = [
     "abs", "add", "all", "amax", "amin", "any", "argmax", "argmin", "argsort", "bmm", "cat", "ceil", "chunk", "clamp",
-    "cos", "cumsum", "div", "eq", "erf", "exp", "expm1", "flatten", "floor", "floor_divide", "gather", "ge", "gt",
-    "index_select", "isfinite", "isinf", "isnan", "le", "log", "log1p", "log2", "log10", "log_softmax", "logical_and",
-    "logical_not", "logical_or", "logsumexp", "lt", "masked_fill", "matmul", "max", "maximum", "mean", "min",
-    "minimum", "mul", "ne", "neg", "norm", "outer", "permute", "pow", "prod", "reciprocal", "relu", "remainder",
-    "repeat_interleave", "reshape", "round", "rsqrt", "sigmoid", "sign", "sin", "softmax", "sort", "split", "sqrt",
-    "square", "squeeze", "stack", "std", "sub", "sum", "tan", "tanh", "topk", "transpose", "tril", "triu", "trunc",
-    "unbind", "unsqueeze", "var", "where",
+    "cos", "cumsum", "div", "eq", "erf", "exp", "expm1", "flatten", "floor", "floor_divide", "gather", "ge", "gru",
+    "gru_cell", "gt", "index_select", "isfinite", "isinf", "isnan", "le", "log", "log1p", "log2", "log10",
+    "log_softmax", "logical_and", "logical_not", "logical_or", "logsumexp", "lstm", "lstm_cell", "lt", "masked_fill",
+    "matmul", "max", "maximum", "mean", "min", "minimum", "mul", "ne", "neg", "norm", "outer", "permute", "pow", "prod",
+    "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "rnn_relu", "rnn_relu_cell", "rnn_tanh",
+    "rnn_tanh_cell", "round", "rsqrt", "sigmoid", "sign", "sin", "softmax", "sort", "split", "sqrt", "square",
+    "squeeze", "stack", "std", "sub", "sum", "tan", "tanh", "topk", "transpose", "tril", "triu", "trunc", "unbind",
+    "unsqueeze", "var", "where",
 ]  # fmt: skip
 
 def abs(input: TensorLike) -> Tensor: ...
@@ -42,6 +43,38 @@ def floor(input: TensorLike) -> Tensor: ...
 def floor_divide(input: Operand, other: Operand) -> Tensor: ...
 def gather(input: TensorLike, dim: int, index: TensorLike) -> Tensor: ...
 def ge(input: Operand, other: Operand) -> Tensor: ...
+@overload
+def gru(
+    input: TensorLike,
+    hx: TensorLike,
+    params: Sequence[TensorLike],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def gru(
+    data: TensorLike,
+    batch_sizes: TensorLike,
+    hx: TensorLike,
+    params: Sequence[TensorLike],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+) -> tuple[Tensor, Tensor]: ...
+def gru_cell(
+    input: TensorLike,
+    hx: TensorLike,
+    w_ih: TensorLike,
+    w_hh: TensorLike,
+    b_ih: TensorLike | None = None,
+    b_hh: TensorLike | None = None,
+) -> Tensor: ...
 def gt(input: Operand, other: Operand) -> Tensor: ...
 def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor: ...
 def isfinite(input: TensorLike) -> Tensor: ...
@@ -57,6 +90,38 @@ def logical_and(input: TensorLike, other: TensorLike) -> Tensor: ...
 def logical_not(input: TensorLike) -> Tensor: ...
 def logical_or(input: TensorLike, other: TensorLike) -> Tensor: ...
 def logsumexp(input: TensorLike, dim: Sizes | None = None, keepdim: bool = False) -> Tensor: ...
+@overload
+def lstm(
+    input: TensorLike,
+    hx: Sequence[TensorLike],
+    params: Sequence[TensorLike],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[Tensor, Tensor, Tensor]: ...
+@overload
+def lstm(
+    data: TensorLike,
+    batch_sizes: TensorLike,
+    hx: Sequence[TensorLike],
+    params: Sequence[TensorLike],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+) -> tuple[Tensor, Tensor, Tensor]: ...
+def lstm_cell(
+    input: TensorLike,
+    hx: Sequence[TensorLike],
+    w_ih: TensorLike,
+    w_hh: TensorLike,
+    b_ih: TensorLike | None = None,
+    b_hh: TensorLike | None = None,
+) -> tuple[Tensor, Tensor]: ...
 def lt(input: Operand, other: Operand) -> Tensor: ...
 def masked_fill(input: TensorLike, mask: TensorLike, value: float) -> Tensor: ...
 def matmul(input: TensorLike, other: TensorLike) -> Tensor: ...
@@ -95,6 +160,70 @@ def relu(input: TensorLike) -> Tensor: ...
 def remainder(input: Operand, other: Operand) -> Tensor: ...
 def repeat_interleave(input: TensorLike, repeats: int, dim: int | None = None) -> Tensor: ...
 def reshape(input: TensorLike, shape: Sizes) -> Tensor: ...
+@overload
+def rnn_relu(
+    input: TensorLike,
+    hx: TensorLike,
+    params: Sequence[TensorLike],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def rnn_relu(
+    data: TensorLike,
+    batch_sizes: TensorLike,
+    hx: TensorLike,
+    params: Sequence[TensorLike],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+) -> tuple[Tensor, Tensor]: ...
+def rnn_relu_cell(
+    input: TensorLike,
+    hx: TensorLike,
+    w_ih: TensorLike,
+    w_hh: TensorLike,
+    b_ih: TensorLike | None = None,
+    b_hh: TensorLike | None = None,
+) -> Tensor: ...
+@overload
+def rnn_tanh(
+    input: TensorLike,
+    hx: TensorLike,
+    params: Sequence[TensorLike],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def rnn_tanh(
+    data: TensorLike,
+    batch_sizes: TensorLike,
+    hx: TensorLike,
+    params: Sequence[TensorLike],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+) -> tuple[Tensor, Tensor]: ...
+def rnn_tanh_cell(
+    input: TensorLike,
+    hx: TensorLike,
+    w_ih: TensorLike,
+    w_hh: TensorLike,
+    b_ih: TensorLike | None = None,
+    b_hh: TensorLike | None = None,
+) -> Tensor: ...
 def round(input: TensorLike) -> Tensor: ...
 def rsqrt(input: TensorLike) -> Tensor: ...
 def sigmoid(input: TensorLike) -> Tensor: ...

@@ -40,12 +40,15 @@ from fatwood.nn._pools import (
 )
 
 __all__ = [
-    "ELU", "GELU", "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AvgPool1d",
-    "AvgPool2d", "BatchNorm1d", "BatchNorm2d", "Buffer", "Conv1d", "Conv2d", "Dropout", "Embedding", "Flatten",
-    "GroupNorm", "Hardsigmoid", "Hardswish", "Hardtanh", "Identity", "LayerNorm", "LeakyReLU", "Linear", "LogSoftmax",
-    "MaxPool1d", "MaxPool2d", "Mish", "Module", "ModuleDict", "ModuleList", "MultiheadAttention", "PReLU",
-    "Parameter", "ParameterDict", "ParameterList", "RMSNorm", "ReLU", "ReLU6", "Sequential", "SiLU", "Sigmoid",
-    "Softmax", "Softplus", "Tanh", "functional",
+    "ELU", "GELU", "GRU", "LSTM", "RNN", "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AdaptiveMaxPool3d", "AvgPool1d", "AvgPool2d", "AvgPool3d", "BatchNorm1d",
+    "BatchNorm2d", "BatchNorm3d", "Buffer", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d",
+    "ConvTranspose3d", "Dropout", "Embedding", "Flatten", "GRUCell", "GroupNorm", "Hardsigmoid", "Hardswish",
+    "Hardtanh", "Identity", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "LSTMCell", "LayerNorm", "LeakyReLU",
+    "Linear", "LogSoftmax", "MaxPool1d", "MaxPool2d", "MaxPool3d", "Mish", "Module", "ModuleDict", "ModuleList",
+    "MultiheadAttention", "PReLU", "Parameter", "ParameterDict", "ParameterList", "RMSNorm", "RNNBase", "RNNCell",
+    "ReLU", "ReLU6", "Sequential", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh", "Upsample", "UpsamplingBilinear2d",
+    "UpsamplingNearest2d", "functional",
 ]  # fmt: skip
 __all__ += [
     "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss",
@@ -56,10 +59,16 @@ __all__ += [
 # The names that are imported on first use, which keeps `import fatwood` short. Each key is a module under
 # `fatwood.nn`, and one that lists no names is public itself. Add a name here, to `__all__` and to the imports below.
 _LAZY: dict[str, tuple[str, ...]] = {
+    "_layers.cells": ("GRUCell", "LSTMCell", "RNNCell"),
+    "_layers.conv": ("Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"),
     "_layers.losses": (
         "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss",
         "SmoothL1Loss",
     ),
+    "_layers.norms": ("BatchNorm3d", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d"),
+    "_layers.pools": ("AdaptiveAvgPool3d", "AdaptiveMaxPool3d", "AvgPool3d", "MaxPool3d"),
+    "_layers.recurrent": ("GRU", "LSTM", "RNN", "RNNBase"),
+    "_layers.resizing": ("Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"),
     "_layers.transformer": ("Transformer", "TransformerDecoder", "TransformerEncoder"),
     "_layers.transformer_blocks": ("TransformerDecoderLayer", "TransformerEncoderLayer"),
     "init": (),
@@ -70,6 +79,8 @@ _LAZY: dict[str, tuple[str, ...]] = {
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fatwood.nn import init, parameter, utils
+    from fatwood.nn._layers.cells import GRUCell, LSTMCell, RNNCell
+    from fatwood.nn._layers.conv import Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
     from fatwood.nn._layers.losses import (
         BCELoss,
         BCEWithLogitsLoss,
@@ -81,6 +92,10 @@ if TYPE_CHECKING:
         NLLLoss,
         SmoothL1Loss,
     )
+    from fatwood.nn._layers.norms import BatchNorm3d, InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
+    from fatwood.nn._layers.pools import AdaptiveAvgPool3d, AdaptiveMaxPool3d, AvgPool3d, MaxPool3d
+    from fatwood.nn._layers.recurrent import GRU, LSTM, RNN, RNNBase
+    from fatwood.nn._layers.resizing import Upsample, UpsamplingBilinear2d, UpsamplingNearest2d
     from fatwood.nn._layers.transformer import Transformer, TransformerDecoder, TransformerEncoder
     from fatwood.nn._layers.transformer_blocks import TransformerDecoderLayer, TransformerEncoderLayer
 else:

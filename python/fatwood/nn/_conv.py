@@ -17,9 +17,12 @@ if TYPE_CHECKING:
 
 
 class _Conv(Layer):
-    _repr_fields = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups", "bias")
+    _repr_fields: ClassVar[tuple[str, ...]] = (
+        "in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups", "bias",
+    )  # fmt: skip
     _dims: ClassVar[int]
     _function: ClassVar[Callable[..., Tensor]]
+    transposed: ClassVar[bool] = False
     bias: Parameter | None
 
     def __init__(
@@ -49,9 +52,12 @@ class _Conv(Layer):
         if isinstance(padding, str) and padding != "valid" and (padding != "same" or set(self.stride) != {1}):
             raise InvalidValueError(f'padding is integers, "valid", or with a stride of 1 "same", not {padding!r}')
 
-        weight = (out_channels, in_channels // groups, *self.kernel_size)
-        bound = init_bound(weight[1] * weight[2] * (weight[3] if self._dims == 2 else 1))
-        self.weight = Parameter(initial(weight, device, dtype, bound=bound))
+        rows, columns = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
+        fan_in = columns // groups
+        for size in self.kernel_size:
+            fan_in *= size
+        bound = init_bound(fan_in)
+        self.weight = Parameter(initial((rows, columns // groups, *self.kernel_size), device, dtype, bound=bound))
         self.register_parameter("bias", Parameter(initial(out_channels, device, dtype, bound=bound)) if bias else None)
 
     def forward(self, input: TensorLike) -> Tensor:

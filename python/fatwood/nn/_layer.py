@@ -19,7 +19,7 @@ class Layer(Module):
     def extra_repr(self) -> str:
         values = {name: getattr(self, name) for name in self._repr_fields}
         if "bias" in values:
-            values["bias"] = values["bias"] is not None
+            values["bias"] = values["bias"] is not None and values["bias"] is not False
         return ", ".join(f"{name}={value!r}" for name, value in values.items())
 
 

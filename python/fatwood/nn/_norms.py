@@ -92,8 +92,9 @@ class GroupNorm(_Norm):
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
-class _BatchNorm(_Norm):
-    kind = "BatchNorm"
+class _RunningNorm(_Norm):
+    """A norm that can keep running statistics."""
+
     _repr_fields = ("num_features", "eps", "momentum", "affine", "track_running_stats")
     _ranks: ClassVar[tuple[int, ...]]
     running_mean: Buffer | None
@@ -121,10 +122,17 @@ class _BatchNorm(_Norm):
         for name, values in statistics.items():
             self.register_buffer(name, Buffer(values) if track_running_stats else None)
 
-    def forward(self, input: TensorLike) -> Tensor:
+    def _check_rank(self, input: TensorLike) -> None:
         if input.ndim not in self._ranks:
             ranks = " or ".join(map(str, self._ranks))
             raise InvalidValueError(f"{type(self).__name__} takes {ranks} dimensions, not shape {list(input.shape)}")
+
+
+class _BatchNorm(_RunningNorm):
+    kind = "BatchNorm"
+
+    def forward(self, input: TensorLike) -> Tensor:
+        self._check_rank(input)
         mean, var, count = self.running_mean, self.running_var, self.num_batches_tracked
         if not self.training:
             return F.batch_norm(input, mean, var, self.weight, self.bias, mean is None, eps=self.eps)

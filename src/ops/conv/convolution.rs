@@ -1,8 +1,7 @@
 //! Convolution, as a product of the weights and the input's patches (im2col), a tile at a time.
 
-use std::ops::Range;
-
-use super::window::{Window, WindowAxis, split_shape};
+use super::patches::PatchMap;
+use super::window::{Window, WindowAxes, split_shape, volumes};
 use crate::error::{Error, Result, bail};
 use crate::ops::kernel::{Real, compute_dtype, dense_floats, layer_parameter, slice_of, volume, with_real};
 use crate::ops::matmul::{KERNEL_WIDTH, Matrix, MatrixBatch, PanelBuffers, tiles, weight_matrices};
@@ -10,7 +9,7 @@ use crate::parallel;
 use crate::tensor::{Array, Scratch, Tensor};
 
 /// The output positions of a tile.
-const TILE_POSITIONS: usize = 4 * KERNEL_WIDTH;
+pub(super) const TILE_POSITIONS: usize = 4 * KERNEL_WIDTH;
 /// How many elements of patches are laid out at a time. They stay in the L2 cache.
 const PATCHES: usize = 1 << 15;
 
@@ -34,7 +33,7 @@ pub(crate) fn conv(
     let ConvShapes { outputs, width, axes, shape } =
         check_conv(input.shape(), &weight.geometry.shape, window, padding, groups)?;
     let bias = bias.map(|bias| layer_parameter("bias", bias, &[outputs], &input)).transpose()?;
-    let weight = weight.reshaped(&[outputs, width * axes[0].kernel * axes[1].kernel])?;
+    let weight = weight.reshaped(&[outputs, width * volumes(&axes)[2]])?;
     let planes = input.clone().cast(compute_dtype(input.dtype()))?.contiguous()?;
     let result = with_real!(input.dtype(), T => Array::compute(&shape, |output: &mut [T]| {
         let bias = bias.as_ref().map(slice_of);
@@ -48,7 +47,7 @@ struct ConvShapes {
     outputs: usize,
     /// The input channels of one group.
     width: usize,
-    axes: [WindowAxis; 2],
+    axes: WindowAxes,
     /// The shape of the result.
     shape: Vec<usize>,
 }
@@ -71,11 +70,7 @@ fn check_conv(
         {
             (outputs, width, kernel)
         }
-        _ => {
-            let message =
-                format!("input of shape {input:?} does not fit a weight of shape {weight:?} with groups={groups}");
-            return Err(Error::Value(message).with_values(weight, input));
-        }
+        _ => return Err(weight_mismatch(input, weight, groups)),
     };
     let padding: Vec<_> = match padding {
         ConvPadding::Each(amounts) => amounts.iter().map(|&amount| [amount; 2]).collect(),
@@ -89,32 +84,28 @@ fn check_conv(
         }
     };
     let axes = window.over(input, kernel, &padding, false)?;
-    let shape = [batch, &[outputs], &axes.map(|axis| axis.positions)[2 - dims..]].concat();
+    let shape = [batch, &[outputs], &axes.map(|axis| axis.positions)[axes.len() - dims..]].concat();
     Ok(ConvShapes { outputs, width, axes, shape })
+}
+
+pub(super) fn weight_mismatch(input: &[usize], weight: &[usize], groups: usize) -> Error {
+    let message = format!("input of shape {input:?} does not fit a weight of shape {weight:?} with groups={groups}");
+    Error::Value(message).with_values(weight, input)
 }
 
 struct Convolution<'a, T> {
     input: &'a [T],
     weight: &'a MatrixBatch,
     bias: Option<&'a [T]>,
-    axes: [WindowAxis; 2],
+    axes: WindowAxes,
     groups: usize,
     /// The input channels of a group.
     width: usize,
 }
 
-/// A copy of `len` strided elements from one row of the input into consecutive elements of the patches.
-struct Segment {
-    source: usize,
-    target: usize,
-    len: usize,
-}
-
 impl<T: Real> Convolution<'_, T> {
     fn run(&self, output: &mut [T]) -> Result<()> {
-        let [down, across] = self.axes;
-        let (plane, positions, taps) =
-            (down.extent * across.extent, down.positions * across.positions, down.kernel * across.kernel);
+        let [plane, positions, taps] = volumes(&self.axes);
         let is_pointwise = self.width == 0
             || taps == 1 && self.axes.iter().all(|axis| (axis.stride, axis.positions) == (1, axis.extent));
         let outputs = self.weight.shape()[0] / self.groups;
@@ -139,13 +130,13 @@ impl<T: Real> Convolution<'_, T> {
             }
 
             // Every channel has its padding in the same spots, so those are zeroed once.
-            let (segments, per_channel) = (self.segments(positions.clone()), taps * positions.len());
+            let (map, per_channel) = (PatchMap::new(&self.axes, positions.clone()), taps * positions.len());
             let step = self.width.div_ceil(self.width.div_ceil(PATCHES.div_ceil(per_channel)).max(1)).max(1);
             let patches = patches.slice::<T>(step * per_channel)?;
             patches.fill(T::zero());
             for (planes, first) in planes.chunks(step * plane).zip((0..).step_by(step * taps)) {
                 for (plane, patches) in planes.chunks(plane).zip(patches.chunks_mut(per_channel)) {
-                    copy_segments(plane, &segments, across.stride, patches);
+                    map.gather(plane, patches);
                 }
                 let depth = planes.len() / plane * taps;
                 let weights = self.weight.panel(0, rows.clone(), first..first + depth, space)?;
@@ -153,30 +144,6 @@ impl<T: Real> Convolution<'_, T> {
             }
             Ok(())
         })
-    }
-
-    /// How to copy one plane into a matrix with a row for each tap and a column for each of `positions`.
-    fn segments(&self, positions: Range<usize>) -> Vec<Segment> {
-        let [down, across] = self.axes;
-        let mut segments = Vec::new();
-        for tap in 0..down.kernel * across.kernel {
-            let (tap_y, tap_x) = (tap / across.kernel, tap % across.kernel);
-            let (rows, columns) = (down.outputs_of(tap_y), across.outputs_of(tap_x));
-            for y in rows.start.max(positions.start / across.positions)
-                ..rows.end.min(positions.end.div_ceil(across.positions))
-            {
-                let line = y * across.positions;
-                let Range { start, end } =
-                    (line + columns.start).max(positions.start)..(line + columns.end).min(positions.end);
-                if start < end {
-                    let source =
-                        down.position(y, tap_y) * across.extent as isize + across.position(start - line, tap_x);
-                    let target = tap * positions.len() + start - positions.start;
-                    segments.push(Segment { source: source as usize, target, len: end - start });
-                }
-            }
-        }
-        segments
     }
 }
 
@@ -191,18 +158,4 @@ fn tile_size([outputs, positions]: [usize; 2], total: usize, threads: usize) -> 
         down += 1;
     }
     [outputs.div_ceil(down), positions.div_ceil(across).next_multiple_of(16)]
-}
-
-fn copy_segments<T: Copy>(plane: &[T], segments: &[Segment], stride: usize, patches: &mut [T]) {
-    for &Segment { source, target, len } in segments {
-        let (source, target) = (&plane[source..][..(len - 1) * stride + 1], &mut patches[target..][..len]);
-        match stride {
-            1 => target.copy_from_slice(source),
-            2 => {
-                target.iter_mut().zip(source.as_chunks::<2>().0).for_each(|(target, pair)| *target = pair[0]);
-                target[len - 1] = source[source.len() - 1];
-            }
-            _ => target.iter_mut().zip(source.iter().step_by(stride)).for_each(|(target, source)| *target = *source),
-        }
-    }
 }

@@ -2,7 +2,10 @@
 
 mod convolution;
 mod options;
+mod patches;
 mod pool;
+#[cfg(feature = "python")]
+mod transposed;
 mod window;
 
 pub use options::{AvgPoolOptions, ConvOptions, MaxPoolOptions};
@@ -17,6 +20,7 @@ use pool::{Divisor, Pooling};
 pub(super) mod internal {
     pub(crate) use super::convolution::{ConvPadding, conv};
     pub(crate) use super::pool::{Divisor, Pooling, avg_pool, max_pool, max_pool_indices};
+    pub(crate) use super::transposed::{TransposedPadding, conv_transpose};
     pub(crate) use super::window::Window;
 }
 

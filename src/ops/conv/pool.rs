@@ -2,7 +2,7 @@
 
 use super::window::{Window, WindowAxis, split_shape};
 use crate::error::{Result, bail};
-use crate::ops::kernel::{ComputeType, Real, dense_floats, map_rows, update_slice_with, with_real};
+use crate::ops::kernel::{ComputeType, Real, dense_floats, map_rows, update_slice_with, volume, with_real};
 use crate::tensor::{Array, Number, Tensor, reserved};
 
 /// Which elements give each result. It has one entry for each dimension that is pooled.
@@ -67,6 +67,9 @@ struct PoolPlan {
     /// The elements of an input plane, and of its rows.
     plane: usize,
     width: usize,
+    /// The rows of one slice of a plane, which has several slices only if three dimensions are pooled.
+    height: usize,
+    deep: Vec<PoolRange>,
     down: Vec<PoolRange>,
     across: Vec<PoolRange>,
 }
@@ -86,7 +89,7 @@ impl PoolPlan {
             Pooling::Adaptive(sizes) => sizes.len(),
         };
         let (batch, channels, extents) = split_shape(input.shape(), dims)?;
-        let [down, across] = match pooling {
+        let [deep, down, across] = match pooling {
             Pooling::Sliding { kernel, padding, window, ceil_mode } => {
                 if padding.iter().zip(kernel).any(|(&padding, &kernel)| padding > kernel / 2) {
                     bail!(Value, "padding {padding:?} is more than half of kernel size {kernel:?}");
@@ -98,29 +101,38 @@ impl PoolPlan {
             Pooling::Adaptive(_) if extents.contains(&0) => {
                 bail!(Value, "shape {:?} has nothing to pool", input.shape())
             }
-            Pooling::Adaptive(sizes) => [dims.checked_sub(2), Some(dims - 1)].map(|dim| {
+            Pooling::Adaptive(sizes) => [3, 2, 1].map(|from_end| {
+                let dim = dims.checked_sub(from_end);
                 let (extent, positions) = dim.map_or((1, 1), |dim| (extents[dim], sizes[dim].unwrap_or(extents[dim])));
                 ranges(positions, |out| PoolRange::adaptive(extent, positions, out))
             }),
         };
-        let (down, across) = (down?, across?);
-        let shape = [batch, &[channels], &[down.len(), across.len()][2 - dims..]].concat();
+        let (deep, down, across) = (deep?, down?, across?);
+        let shape = [batch, &[channels], &[deep.len(), down.len(), across.len()][3 - dims..]].concat();
         let (plane, width) = (extents.iter().product(), extents[dims - 1]);
-        Ok(Self { input, shape, plane, width, down, across })
+        let height = dims.checked_sub(2).map_or(1, |dim| extents[dim]);
+        Ok(Self { input, shape, plane, width, height, deep, down, across })
+    }
+
+    /// Where in a plane each row of a window starts.
+    #[inline(always)]
+    fn row_starts(&self, [deep, down]: [PoolRange; 2]) -> impl Iterator<Item = usize> {
+        deep.positions().flat_map(move |z| down.positions().map(move |y| (z * self.height + y) * self.width))
     }
 
     /// Calls `kernel(input_plane, window_rows, scratch_row, output_row)` for each row of the result.
     fn each_row<T: Real, O: Number>(
         &self,
-        kernel: impl Fn(&[T], PoolRange, &mut [T], &mut [O]) + Sync,
+        kernel: impl Fn(&[T], [PoolRange; 2], &mut [T], &mut [O]) + Sync,
     ) -> Result<Array> {
-        let result = (&self.shape[..], self.down.len().saturating_mul(self.across.len()));
+        let result = (&self.shape[..], volume(&[self.deep.len(), self.down.len(), self.across.len()]));
         map_rows(&self.input, self.plane, result, |scratch, _, plane, output: &mut [O]| {
             let space = scratch.slice(self.width)?;
-            output
-                .chunks_mut(self.across.len())
-                .zip(&self.down)
-                .for_each(|(row, &down)| kernel(plane, down, space, row));
+            for (output, &deep) in output.chunks_mut(self.down.len() * self.across.len()).zip(&self.deep) {
+                for (row, &down) in output.chunks_mut(self.across.len()).zip(&self.down) {
+                    kernel(plane, [deep, down], space, row);
+                }
+            }
             Ok(())
         })
     }
@@ -130,13 +142,14 @@ impl PoolPlan {
         &self,
         start: T,
         combine: impl Fn(T, T) -> T + Sync,
-        finish: impl Fn(T, [PoolRange; 2]) -> T + Sync,
+        finish: impl Fn(T, [PoolRange; 3]) -> T + Sync,
     ) -> Result<Array> {
-        let pooled = self.each_row(|plane: &[T], down, columns, output: &mut [T]| {
+        let pooled = self.each_row(|plane: &[T], rows, columns, output: &mut [T]| {
             columns.fill(start);
-            down.positions().for_each(|y| update_slice_with(columns, &plane[y * self.width..][..self.width], &combine));
+            self.row_starts(rows).for_each(|at| update_slice_with(columns, &plane[at..][..self.width], &combine));
             for (output, &across) in output.iter_mut().zip(&self.across) {
-                *output = finish(across.positions().fold(start, |total, x| combine(total, columns[x])), [down, across]);
+                let total = across.positions().fold(start, |total, x| combine(total, columns[x]));
+                *output = finish(total, [rows[0], rows[1], across]);
             }
         });
         pooled?.cast(self.input.dtype())
@@ -152,9 +165,9 @@ pub(crate) fn max_pool(input: &Tensor, pooling: &Pooling) -> Result<Array> {
 #[cfg(feature = "python")]
 pub(crate) fn max_pool_indices(input: &Tensor, pooling: &Pooling) -> Result<Array> {
     let plan = PoolPlan::new(input, pooling)?;
-    with_real!(plan.input.dtype(), T => plan.each_row(|plane: &[T], down, _, output: &mut [i64]| {
+    with_real!(plan.input.dtype(), T => plan.each_row(|plane: &[T], rows, _, output: &mut [i64]| {
         for (output, across) in output.iter_mut().zip(&plan.across) {
-            let window = down.positions().flat_map(|y| across.positions().map(move |x| y * plan.width + x));
+            let window = plan.row_starts(rows).flat_map(|start| across.positions().map(move |x| start + x));
             let best = window.reduce(|best, at| if plane[at] > plane[best] || plane[at].is_nan() { at } else { best });
             *output = best.map_or(-1, |best| best as i64);
         }
@@ -166,9 +179,9 @@ pub(crate) fn avg_pool(input: &Tensor, pooling: &Pooling, divisor: Divisor) -> R
         bail!(Value, "the divisor cannot be zero");
     }
     let plan = PoolPlan::new(input, pooling)?;
-    let count = |[down, across]: [PoolRange; 2]| match divisor {
-        Divisor::Elements => (down.len * across.len) as f64,
-        Divisor::ElementsAndPadding => (down.padded * across.padded) as f64,
+    let count = |[deep, down, across]: [PoolRange; 3]| match divisor {
+        Divisor::Elements => (deep.len * down.len * across.len) as f64,
+        Divisor::ElementsAndPadding => deep.padded as f64 * (down.padded * across.padded) as f64,
         Divisor::Fixed(count) => count as f64,
     };
     with_real!(plan.input.dtype(), T => plan.fold(0.0, |a: T, b| a + b, |sum, ranges| sum / T::of(count(ranges))))

@@ -1,8 +1,9 @@
-//! A window that slides over the last one or two dimensions, as in convolution and pooling.
+//! A window that slides over the last one, two or three dimensions, as in convolution and pooling.
 
 use std::ops::Range;
 
 use crate::error::{Result, bail};
+use crate::ops::kernel::volume;
 
 /// Keeps all arithmetic on positions from overflowing: the product of two, plus a few more, fits in a `usize`.
 const MAX_EXTENT: usize = (1 << (usize::BITS / 2 - 1)) - 1;
@@ -26,6 +27,17 @@ pub(crate) struct WindowAxis {
     pub positions: usize,
 }
 
+/// The window along the depth, the height and the width. Those that the input lacks have an extent of one.
+pub(crate) type WindowAxes = [WindowAxis; 3];
+
+const UNIT_AXES: WindowAxes = [WindowAxis { extent: 1, kernel: 1, stride: 1, dilation: 1, before: 0, positions: 1 }; 3];
+
+/// The elements of a plane, the positions of the window, and the taps of the kernel.
+pub(super) fn volumes(axes: &WindowAxes) -> [usize; 3] {
+    [axes.map(|axis| axis.extent), axes.map(|axis| axis.positions), axes.map(|axis| axis.kernel)]
+        .map(|all| volume(&all))
+}
+
 /// A shape's batch, which may be absent, its channels, and the `dims` extents that a window slides over.
 pub(crate) fn split_shape(shape: &[usize], dims: usize) -> Result<(&[usize], usize, &[usize])> {
     if !(dims + 1..=dims + 2).contains(&shape.len()) {
@@ -36,25 +48,19 @@ pub(crate) fn split_shape(shape: &[usize], dims: usize) -> Result<(&[usize], usi
 }
 
 impl Window {
-    /// Checks the window against `shape`, and gives its vertical and horizontal axes. With `ceil_mode`, the last
-    /// position may reach past the padding.
+    /// Checks the window against `shape`, and gives its axes. With `ceil_mode`, the last position may
+    /// reach past the padding.
     pub(crate) fn over(
         &self,
         shape: &[usize],
         kernel: &[usize],
         padding: &[[usize; 2]],
         ceil_mode: bool,
-    ) -> Result<[WindowAxis; 2]> {
+    ) -> Result<WindowAxes> {
         let (Self { stride, dilation }, extents) = (self, split_shape(shape, kernel.len())?.2);
-        if [kernel, stride, dilation].iter().any(|values| values.contains(&0)) {
-            bail!(Value, "kernel size {kernel:?}, stride {stride:?} and dilation {dilation:?} must be positive");
-        }
-        if [extents, kernel, stride, dilation, padding.as_flattened()].concat().iter().any(|&value| value > MAX_EXTENT)
-        {
-            bail!(Value, "no extent, kernel size, stride, dilation or padding may pass {MAX_EXTENT}");
-        }
-        let mut axes = [WindowAxis { extent: 1, kernel: 1, stride: 1, dilation: 1, before: 0, positions: 1 }; 2];
-        for (dim, axis) in axes[2 - kernel.len()..].iter_mut().enumerate() {
+        self.check(extents, kernel, padding.as_flattened())?;
+        let mut axes = UNIT_AXES;
+        for (dim, axis) in axes[UNIT_AXES.len() - kernel.len()..].iter_mut().enumerate() {
             let (extent, [before, after], stride) = (extents[dim], padding[dim], stride[dim]);
             let room = before + extent + after + if ceil_mode { stride - 1 } else { 0 };
             let Some(slack) = room.checked_sub(dilation[dim] * (kernel[dim] - 1) + 1).filter(|_| extent > 0) else {
@@ -69,6 +75,44 @@ impl Window {
             *axis = WindowAxis { extent, kernel: kernel[dim], stride, dilation: dilation[dim], before, positions };
         }
         Ok(axes)
+    }
+
+    /// The axes over the result of a transposed convolution, on which the window takes the positions in `shape`.
+    #[cfg(feature = "python")]
+    pub(super) fn transposed(
+        &self,
+        shape: &[usize],
+        kernel: &[usize],
+        padding: &[usize],
+        output_padding: &[usize],
+    ) -> Result<WindowAxes> {
+        let extents = split_shape(shape, kernel.len())?.2;
+        self.check(extents, kernel, padding)?;
+        let mut axes = UNIT_AXES;
+        for (dim, axis) in axes[UNIT_AXES.len() - kernel.len()..].iter_mut().enumerate() {
+            let (positions, stride, dilation, before) =
+                (extents[dim], self.stride[dim], self.dilation[dim], padding[dim]);
+            if output_padding[dim] >= stride.max(dilation) {
+                bail!(Value, "output_padding {output_padding:?} must be less than the stride or the dilation");
+            }
+            let reach = positions.saturating_sub(1) * stride + dilation * (kernel[dim] - 1) + 1 + output_padding[dim];
+            if positions == 0 || reach <= 2 * before {
+                bail!(Value, "shape {shape:?} with a kernel of {kernel:?} and padding {padding:?} gives no result");
+            }
+            *axis = WindowAxis { extent: reach - 2 * before, kernel: kernel[dim], stride, dilation, before, positions };
+        }
+        Ok(axes)
+    }
+
+    fn check(&self, extents: &[usize], kernel: &[usize], padding: &[usize]) -> Result<()> {
+        let Self { stride, dilation } = self;
+        if [kernel, stride, dilation].iter().any(|values| values.contains(&0)) {
+            bail!(Value, "kernel size {kernel:?}, stride {stride:?} and dilation {dilation:?} must be positive");
+        }
+        if [extents, kernel, stride, dilation, padding].concat().iter().any(|&value| value > MAX_EXTENT) {
+            bail!(Value, "no extent, kernel size, stride, dilation or padding may pass {MAX_EXTENT}");
+        }
+        Ok(())
     }
 }
 

@@ -28,10 +28,8 @@ pub(crate) unsafe fn batch_norm_training(
     eps: f64,
 ) -> Result<Array> {
     use crate::error::{Remedy, err};
-    use crate::ops::elementwise::internal::write_back;
-    use crate::ops::kernel::{compute_dtype, moments, zip};
+    use crate::ops::kernel::{compute_dtype, moments};
     use crate::ops::reduce::ReductionRows;
-    use crate::tensor::DType;
 
     let inputs = BatchNormInputs::new(input, running, affine)?;
     let shape = inputs.input.shape();
@@ -51,16 +49,38 @@ pub(crate) unsafe fn batch_norm_training(
     };
     let own = [measure(|(mean, _)| mean)?, measure(|(_, var)| var)?];
     let result = inputs.normalize(&own, eps)?;
-    if let Some(([running_mean, running_var], old)) = running.zip(inputs.running).filter(|_| count > 0) {
-        let towards = |which: usize, factor: f64| {
-            zip([&old[which], &own[which]], DType::F64, move |old: f64, new| old + momentum * (new * factor - old))
-        };
-        let (mean, var) = (towards(0, 1.0)?, towards(1, count as f64 / (count - 1) as f64)?);
-        // SAFETY: the caller guarantees exclusive use of the running statistics. Both new values are complete, so no
-        // slice of the old ones is borrowed any more.
-        unsafe { write_back(running_mean, mean).and_then(|()| write_back(running_var, var))? };
+    if let Some((running, old)) = running.zip(inputs.running).filter(|_| count > 0) {
+        // SAFETY: the caller guarantees exclusive use of the running statistics.
+        unsafe { move_running(running, &old, &own, count as f64 / (count - 1) as f64, momentum)? };
     }
     Ok(result)
+}
+
+/// Moves the running mean and variance from their `old` values towards the `new` ones. The new variance is first
+/// multiplied by `correction`.
+///
+/// # Safety
+///
+/// The caller guarantees that nothing else reads or writes the running statistics meanwhile.
+#[cfg(feature = "python")]
+pub(super) unsafe fn move_running(
+    [running_mean, running_var]: [&Tensor; 2],
+    old: &[Array; 2],
+    new: &[Array; 2],
+    correction: f64,
+    momentum: f64,
+) -> Result<()> {
+    use crate::ops::elementwise::internal::write_back;
+    use crate::ops::kernel::zip;
+    use crate::tensor::DType;
+
+    let towards = |which: usize, factor: f64| {
+        zip([&old[which], &new[which]], DType::F64, move |old: f64, new| old + momentum * (new * factor - old))
+    };
+    let (mean, var) = (towards(0, 1.0)?, towards(1, correction)?);
+    // SAFETY: the caller guarantees exclusive use of the running statistics. Both new values are complete, so no
+    // slice of the old ones is borrowed any more.
+    unsafe { write_back(running_mean, mean).and_then(|()| write_back(running_var, var)) }
 }
 
 /// The arguments of a batch norm, whose shapes and dtypes have been checked.

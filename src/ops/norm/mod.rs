@@ -2,6 +2,8 @@
 
 mod affine;
 mod batch;
+#[cfg(feature = "python")]
+mod instance;
 mod layers;
 mod vector;
 
@@ -15,6 +17,7 @@ use affine::Affine;
 pub(super) mod internal {
     pub(crate) use super::affine::Affine;
     pub(crate) use super::batch::{batch_norm, batch_norm_training};
+    pub(crate) use super::instance::instance_norm;
     pub(crate) use super::layers::{group_norm, layer_norm, rms_norm};
     pub(crate) use super::vector::{normalize, renorm};
 }

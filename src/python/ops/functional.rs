@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 
 use super::arguments::{Integers, count};
 use super::functions;
-use crate::error::bail;
+use crate::error::{Result, bail};
 use crate::ops::internal::{self as ops, Affine, AttentionOptions, PadMode};
 use crate::tensor::Array;
 use crate::{Scalar, Tensor};
@@ -68,11 +68,7 @@ functions! {
         input: Tensor, running_mean: Option<Tensor>, running_var: Option<Tensor>, weight: Option<Tensor>,
         bias: Option<Tensor>, training: bool, momentum: f64, eps: f64
     ) [running_mean, running_var, weight=None, bias=None, training=false, momentum=0.1, eps=1e-5] -> Array {
-        let running = match (&running_mean, &running_var) {
-            (Some(mean), Some(var)) => Some([mean, var]),
-            (None, None) => None,
-            _ => bail!(Value, "it takes both running_mean and running_var, or neither"),
-        };
+        let running = both(&running_mean, &running_var)?;
         let affine = Affine { weight: weight.as_ref(), bias: bias.as_ref() };
         if !training {
             return ops::batch_norm(&input, running, affine, eps);
@@ -80,6 +76,24 @@ functions! {
         // SAFETY: no slice of this memory is borrowed on this thread. As with NumPy, Python code must not use memory on
         // one thread while another writes to it.
         unsafe { ops::batch_norm_training(&input, running, affine, momentum, eps) }
+    }
+
+    /// Normalizes each channel of each sample by its own statistics, and updates the running ones if it has them.
+    ///
+    /// Without `use_input_stats` it normalizes by the running ones.
+    fn instance_norm(
+        input: Tensor, running_mean: Option<Tensor>, running_var: Option<Tensor>, weight: Option<Tensor>,
+        bias: Option<Tensor>, use_input_stats: bool, momentum: f64, eps: f64
+    ) [running_mean=None, running_var=None, weight=None, bias=None, use_input_stats=true, momentum=0.1, eps=1e-5]
+    -> Array {
+        let running = both(&running_mean, &running_var)?;
+        let affine = Affine { weight: weight.as_ref(), bias: bias.as_ref() };
+        if !use_input_stats {
+            return ops::batch_norm(&input, running, affine, eps);
+        }
+        // SAFETY: no slice of this memory is borrowed on this thread. As with NumPy, Python code must not use memory on
+        // one thread while another writes to it.
+        unsafe { ops::instance_norm(&input, running, affine, momentum, eps) }
     }
 
     /// Divides by the norm of order `p` along `dim`, or by `eps` where that is greater.
@@ -100,5 +114,13 @@ functions! {
             other => bail!(Value, "mode is \"constant\", \"reflect\", \"replicate\" or \"circular\", not {other:?}"),
         };
         ops::pad(&input, &pad.values, mode)
+    }
+}
+
+fn both<'a>(mean: &'a Option<Tensor>, var: &'a Option<Tensor>) -> Result<Option<[&'a Tensor; 2]>> {
+    match (mean, var) {
+        (Some(mean), Some(var)) => Ok(Some([mean, var])),
+        (None, None) => Ok(None),
+        _ => bail!(Value, "it takes both running_mean and running_var, or neither"),
     }
 }

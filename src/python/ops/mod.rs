@@ -5,6 +5,7 @@ mod arguments;
 mod arranging;
 mod elementwise;
 mod functional;
+mod layers;
 mod operands;
 mod operators;
 mod reductions;
@@ -82,6 +83,7 @@ use {functions, operations};
 pub(super) fn add_modules(parent: &Bound<'_, PyModule>) -> PyResult<()> {
     type Register = fn(&Bound<'_, PyModule>) -> PyResult<()>;
     let ops: &[Register] = &[
+        layers::register_ops,
         elementwise::register,
         elementwise::register_unary,
         elementwise::register_binary,
@@ -96,6 +98,8 @@ pub(super) fn add_modules(parent: &Bound<'_, PyModule>) -> PyResult<()> {
         activations::register_table,
         windows::register_1d,
         windows::register_2d,
+        windows::register_3d,
+        layers::register_functional,
     ];
     for (name, registers) in [("ops", ops), ("functional", functional)] {
         let path = format!("fatwood._native.{name}");

@@ -6,11 +6,14 @@ use super::arguments::{Integers, MaybeRanked, NameOr, OutputSize, Ranked, count}
 use super::functions;
 use crate::Tensor;
 use crate::error::{Result, bail};
-use crate::ops::internal::{self as ops, ConvPadding, Divisor, Pooling, Window};
+use crate::ops::internal::{self as ops, ConvPadding, Divisor, Pooling, TransposedPadding, Window};
 use crate::tensor::Array;
 
 macro_rules! windows {
-    ($register:ident, $dims:literal: $conv:ident, $max:ident, $avg:ident, $adaptive_max:ident, $adaptive_avg:ident) => {
+    (
+        $register:ident, $dims:literal: $conv:ident, $transposed:ident, $max:ident, $avg:ident, $adaptive_max:ident,
+        $adaptive_avg:ident
+    ) => {
         functions! {
             $register;
 
@@ -21,6 +24,18 @@ macro_rules! windows {
             ) [weight, bias=None, stride=one(), padding=NameOr::Value(zero()), dilation=one(), groups=1] -> Array {
                 let (window, padding) = (window($dims, &stride, &dilation)?, conv_padding($dims, padding)?);
                 ops::conv(&input, &weight, bias.as_ref(), &window, &padding, count("groups", groups)?)
+            }
+
+            /// The transposed convolution, whose `weight` is `[in_channels, out_channels / groups, *kernel_size]`.
+            fn $transposed(
+                input: Tensor, weight: Tensor, bias: Option<Tensor>, stride: Integers, padding: Integers,
+                output_padding: Integers, groups: isize, dilation: Integers
+            ) [weight, bias=None, stride=one(), padding=zero(), output_padding=zero(), groups=1, dilation=one()]
+            -> Array {
+                let (window, groups) = (window($dims, &stride, &dilation)?, count("groups", groups)?);
+                let output_padding = output_padding.for_each("output_padding", $dims)?;
+                let padding = TransposedPadding { padding: padding.for_each("padding", $dims)?, output_padding };
+                ops::conv_transpose(&input, &weight, bias.as_ref(), &window, &padding, groups)
             }
 
             /// The greatest element of each window, and with `return_indices` its position in the flattened plane.
@@ -56,8 +71,9 @@ macro_rules! windows {
     };
 }
 
-windows!(register_1d, 1: conv1d, max_pool1d, avg_pool1d, adaptive_max_pool1d, adaptive_avg_pool1d);
-windows!(register_2d, 2: conv2d, max_pool2d, avg_pool2d, adaptive_max_pool2d, adaptive_avg_pool2d);
+windows!(register_1d, 1: conv1d, conv_transpose1d, max_pool1d, avg_pool1d, adaptive_max_pool1d, adaptive_avg_pool1d);
+windows!(register_2d, 2: conv2d, conv_transpose2d, max_pool2d, avg_pool2d, adaptive_max_pool2d, adaptive_avg_pool2d);
+windows!(register_3d, 3: conv3d, conv_transpose3d, max_pool3d, avg_pool3d, adaptive_max_pool3d, adaptive_avg_pool3d);
 
 fn zero() -> Integers {
     Integers::single(0)
@@ -89,7 +105,7 @@ fn sliding(
     ceil_mode: bool,
 ) -> Result<Pooling> {
     let (sizes, padding) = (kernel.for_each("kernel_size", dims)?, padding.for_each("padding", dims)?);
-    let window = window(dims, stride.as_ref().unwrap_or(kernel), dilation)?;
+    let window = window(dims, stride.as_ref().filter(|stride| !stride.values.is_empty()).unwrap_or(kernel), dilation)?;
     Ok(Pooling::Sliding { kernel: sizes, padding, window, ceil_mode })
 }
 

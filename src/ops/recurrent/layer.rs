@@ -1,0 +1,115 @@
+//! One layer in one direction. The inputs of all steps are projected in one matrix product.
+
+use std::ops::Range;
+
+use super::cell::Cell;
+use crate::error::{Result, err};
+use crate::ops::kernel::{ELEMENT_COST, Real, dense_or_quantized, slice_of};
+use crate::ops::matmul::internal::linear;
+use crate::parallel;
+use crate::tensor::{Array, DType, Scratch, Tensor};
+
+/// From this many steps on, narrow recurrent weights are widened once, and not in each step.
+const STEPS_TO_WIDEN: usize = 4;
+
+/// The weights of one layer in one direction, under torch's names.
+#[derive(Clone, Copy)]
+pub(crate) struct CellWeights<'a> {
+    pub weight_ih: &'a Tensor,
+    pub weight_hh: &'a Tensor,
+    pub bias_ih: Option<&'a Tensor>,
+    pub bias_hh: Option<&'a Tensor>,
+    /// An LSTM's projection.
+    pub weight_hr: Option<&'a Tensor>,
+}
+
+/// The features of a sequence's hidden state, and of its memory. Only a projection makes them differ. Neither is zero.
+#[derive(Clone, Copy)]
+pub(super) struct StateSizes {
+    pub hidden: usize,
+    pub memory: usize,
+}
+
+pub(super) struct Layer<'a> {
+    pub cell: Cell,
+    pub weights: CellWeights<'a>,
+    pub sizes: StateSizes,
+}
+
+impl Layer<'_> {
+    /// Checks the weights against the state, and against an input of `features`.
+    pub fn check(&self, features: usize) -> Result<()> {
+        let (CellWeights { weight_ih, weight_hh, bias_ih, bias_hh, weight_hr }, sizes) = (self.weights, self.sizes);
+        let rows = sizes.memory.saturating_mul(self.cell.gates());
+        let shapes: [(_, _, &[usize]); 5] = [
+            ("weight_ih", Some(weight_ih), &[rows, features]),
+            ("weight_hh", Some(weight_hh), &[rows, sizes.hidden]),
+            ("bias_ih", bias_ih, &[rows]),
+            ("bias_hh", bias_hh, &[rows]),
+            ("weight_hr", weight_hr, &[sizes.hidden, sizes.memory]),
+        ];
+        for (name, tensor, expected) in shapes {
+            if let Some(found) = tensor.map(Tensor::shape).filter(|found| found != expected) {
+                let given = format!("for {features} input features and a hidden size of {}", sizes.memory);
+                let error = err!(Value, "{given}, {name} must have shape {expected:?}, not {found:?}");
+                return Err(error.with_values(expected, &found[..]));
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes each of `steps`, which are rows of the matrix `input`, and calls `emit(row, hidden_state)` for each row.
+    ///
+    /// A step of `n` rows advances the first `n` sequences of `hidden` and `memory`, and leaves the others alone.
+    pub fn run<T: Real>(
+        &self,
+        input: &Tensor,
+        steps: &mut dyn ExactSizeIterator<Item = Range<usize>>,
+        [hidden, memory]: [&mut [T]; 2],
+        emit: &mut dyn FnMut(usize, &[T]),
+    ) -> Result<()> {
+        let (CellWeights { weight_ih, weight_hh, bias_ih, bias_hh, weight_hr }, sizes) = (self.weights, self.sizes);
+        let prepare = |weight: &Tensor| -> Result<Tensor> {
+            let is_float = weight.dtype().is_float() || weight.dtype() == DType::Quantized;
+            match is_float && steps.len() >= STEPS_TO_WIDEN {
+                true => Ok(dense_or_quantized(weight)?.cast(T::KIND)?.contiguous()?.into()),
+                false => Ok(weight.clone()),
+            }
+        };
+        let weight_hh = prepare(weight_hh)?;
+        let (bias_hh, weight_hr) = (bias_hh.map(prepare).transpose()?, weight_hr.map(prepare).transpose()?);
+        let from_inputs = linear(input, weight_ih, bias_ih)?;
+        let width = self.cell.gates() * sizes.memory;
+
+        for rows in steps {
+            let hidden = &mut hidden[..rows.len() * sizes.hidden];
+            let previous = array_of(hidden, &[rows.len(), sizes.hidden])?.into();
+            let from_hidden = linear(&previous, &weight_hh, bias_hh.as_ref())?;
+            let from_inputs = &slice_of::<T>(&from_inputs)[rows.start * width..rows.end * width];
+            let mut next = Array::compute(&[rows.len(), sizes.memory], |next: &mut [T]| {
+                let projections = from_inputs.chunks(width).zip(slice_of::<T>(&from_hidden).chunks(width));
+                let tasks = projections.zip(memory.chunks_mut(sizes.memory).zip(next.chunks_mut(sizes.memory)));
+                let cost = from_inputs.len().saturating_mul(ELEMENT_COST);
+                parallel::compute(tasks, cost, |gates: &mut Scratch, (projections, (memory, next))| {
+                    self.cell.step(projections.into(), gates.slice(width)?, memory, next);
+                    Ok(())
+                })
+            })?;
+            if let Some(weight_hr) = &weight_hr {
+                next = linear(&next.into(), weight_hr, None)?;
+            }
+            hidden.copy_from_slice(slice_of(&next));
+            rows.zip(hidden.chunks(sizes.hidden)).for_each(|(row, state)| emit(row, state));
+            parallel::poll_interrupt()?;
+        }
+        Ok(())
+    }
+}
+
+/// A copy of `elements`, which are as many as `shape` has.
+pub(super) fn array_of<T: Real>(elements: &[T], shape: &[usize]) -> Result<Array> {
+    Array::compute(shape, |copy| {
+        copy.copy_from_slice(elements);
+        Ok(())
+    })
+}

@@ -1,0 +1,16 @@
+//! The layers whose arguments take more than converting: resampling and recurrent ones.
+
+mod recurrent;
+mod resample;
+
+use pyo3::prelude::*;
+
+/// Adds the functions that torch has at its top level.
+pub(super) fn register_ops(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    recurrent::register(module)
+}
+
+/// Adds the functions of `nn.functional`.
+pub(super) fn register_functional(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    resample::register(module)
+}
