@@ -10,49 +10,10 @@ from hypothesis import strategies as st
 
 import fatwood as fw
 from fatwood import nn
-from support.arrays import arrays, assert_close, floats, shapes, values, wide
+from support.arrays import arrays, assert_close, floats, shapes, values
+from twins import assert_agree, few, flags, planes, sizes, small, twins
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-few = settings(max_examples=120, deadline=None, derandomize=True, database=None)
-small, flags = st.integers(1, 4), st.booleans()
-
-
-def to_torch(array):
-    if not isinstance(array, np.ndarray):
-        return array
-    return torch.tensor(array.copy() if array.dtype.kind in "bi" else wide(array).copy())
-
-
-def twins(name, *args, dtype="float64", **kwargs):
-    """Our layer in `dtype` and torch's in float64, with the same random state."""
-    ours, theirs = getattr(nn, name)(*args, **kwargs).to(dtype), getattr(torch.nn, name)(*args, **kwargs).double()
-    assert [(key, value.shape) for key, value in ours.state_dict().items()] == [
-        (key, value.shape) for key, value in theirs.state_dict().items()
-    ]
-    assert [key for key, _ in ours.named_buffers()] == [key for key, _ in theirs.named_buffers()]
-    for seed, parameter in enumerate(ours.parameters()):
-        parameter.copy_(values(parameter.shape, seed=seed) / 2)
-    theirs.load_state_dict({key: tensor.torch() for key, tensor in ours.state_dict().items()})
-    return ours, theirs
-
-
-def assert_agree(layers, *inputs, dtype=None, slack=2, **options):
-    """Both give the same outputs, or both refuse."""
-    ours, theirs = layers
-    try:
-        with torch.no_grad():
-            expected = theirs(*map(to_torch, inputs), **{key: to_torch(value) for key, value in options.items()})
-    except (RuntimeError, ValueError):
-        with pytest.raises(fw.Error):
-            ours(*inputs, **options)
-        return
-    found = ours(*inputs, **options)
-    for one, wanted in zip(found, expected, strict=True) if isinstance(expected, tuple) else [(found, expected)]:
-        if wanted is None:
-            assert one is None
-        else:
-            own = (dtype or inputs[0].dtype.name) if wanted.is_floating_point() else None
-            assert_close(one, wanted.numpy(), own, slack)
 
 
 # What torch deprecates, keeps private or refuses.
@@ -70,6 +31,10 @@ def test_a_layer_takes_torchs_arguments(name):
         ]
 
     ours, theirs = arguments(getattr(nn, name)), arguments(getattr(torch.nn, name))
+    if name in ("LSTM", "GRU", "RNN"):
+        # torch's pass `*args` on to their base class.
+        theirs = [one for one in arguments(torch.nn.RNNBase) if one[0] not in ("mode", name != "LSTM" and "proj_size")]
+        theirs[4:4] = [("nonlinearity", "tanh")] * (name == "RNN")
     if name == "AvgPool1d":
         assert ours.pop() == ("divisor_override", None)
     assert ours == theirs
@@ -102,16 +67,7 @@ def test_embedding_matches_torch(ids, dtype, max_norm, order):
     assert_agree(layers, np.asarray(np.abs(ids)), dtype=dtype)
 
 
-def planes(data, dims, channels):
-    batch = data.draw(st.sampled_from([(), (1,), (3,)]))
-    return data.draw(arrays((*batch, channels, *data.draw(shapes(dims, dims, 1, 12)))))
-
-
-def sizes(dims, low, high):
-    return st.integers(low, high) | st.tuples(*[st.integers(low, high)] * dims)
-
-
-@pytest.mark.parametrize("dims", [1, 2])
+@pytest.mark.parametrize("dims", [1, 2, 3])
 @settings(few, max_examples=300)
 @given(small, small, st.integers(1, 3), flags, st.data())
 def test_convolution_matches_torch(dims, inputs, outputs, groups, bias, data):
@@ -124,8 +80,36 @@ def test_convolution_matches_torch(dims, inputs, outputs, groups, bias, data):
     assert_agree(twins(f"Conv{dims}d", *args, dtype=x.dtype.name), x)
 
 
-@pytest.mark.parametrize("dims", [1, 2])
-@settings(few, max_examples=300)
+@pytest.mark.parametrize("dims", [1, 2, 3])
+@settings(few, max_examples=150)
+@given(small, small, st.integers(1, 3), flags, st.data())
+def test_transposed_convolution_matches_torch(dims, inputs, outputs, groups, bias, data):
+    x = planes(data, dims, inputs * groups, 12 // dims)
+    kernel, stride, dilation = (data.draw(sizes(dims, 1, high)) for high in (4, 3, 2))
+    padding, extra = data.draw(sizes(dims, 0, 2)), data.draw(st.just(0) | sizes(dims, 0, 2))
+    args = (inputs * groups, outputs * groups, kernel, stride, padding, extra, groups, bias, dilation)
+    layers = twins(f"ConvTranspose{dims}d", *args, dtype=x.dtype.name)
+    assert_agree(layers, x)
+    windows = zip(x.shape[-dims:], *(getattr(layers[1], name) for name in ("stride", "kernel_size")), strict=True)
+    size = [(extent - 1) * step + taps + data.draw(st.integers(0, 1)) for extent, step, taps in windows]
+    assert_agree(layers, x, output_size=size)
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "shape"),
+    [
+        ("ConvTranspose1d", (40, 70, 8, 4, 2), (1, 40, 700)),
+        ("ConvTranspose2d", (24, 60, 4, 2, 1, 0, 2), (2, 24, 19, 33)),
+        ("ConvTranspose3d", (8, 3, 3, 2, 1, 1), (8, 7, 9, 11)),
+        ("Conv3d", (20, 70, 3, (1, 2, 1), 1), (1, 20, 7, 17, 11)),
+    ],
+)
+def test_a_convolution_of_many_tiles_matches_torch(name, args, shape):
+    assert_agree(twins(name, *args), values(shape, "float64"))
+
+
+@pytest.mark.parametrize("dims", [1, 2, 3])
+@settings(few, max_examples=200)
 @given(flags, flags, st.data())
 def test_pooling_matches_torch(dims, ceil_mode, flag, data):
     x = planes(data, dims, 2)
@@ -134,10 +118,12 @@ def test_pooling_matches_torch(dims, ceil_mode, flag, data):
     # Where a dilated window holds only padding, torch's index is arbitrary.
     indices = flag and (dilation == 1 or min(x.shape[-dims:]) > 1)
     assert_agree(twins(f"MaxPool{dims}d", *window, dilation, indices, ceil_mode), x)
-    divisor = data.draw(st.sampled_from([(), (3,)])) if dims == 2 else ()
-    assert_agree(twins(f"AvgPool{dims}d", *window, ceil_mode, flag, *divisor), x)
+    divisor = data.draw(st.sampled_from([(), (3,)])) if dims > 1 else ()
+    # Only in three dimensions does torch refuse a kernel that fits just with its padding.
+    if dims < 3 or np.all(np.array(x.shape[-3:]) >= window[0]):
+        assert_agree(twins(f"AvgPool{dims}d", *window, ceil_mode, flag, *divisor), x)
 
-    size = data.draw(sizes(dims, 1, 14) | st.just((None, 3) if dims == 2 else 3))
+    size = data.draw(sizes(dims, 1, 14) | st.just((None, 3, 2)[:dims] if dims > 1 else 3))
     assert_agree(twins(f"AdaptiveAvgPool{dims}d", size), x)
     assert_agree(twins(f"AdaptiveMaxPool{dims}d", size, flag), x)
 
@@ -157,12 +143,24 @@ def test_group_norm_matches_torch(plane, groups, width, affine, data):
 
 
 @few
-@given(shapes(2, 4, 1), floats, st.sampled_from([0.1, 0.7, None]), flags, flags, st.data())
+@given(shapes(2, 5, 1), floats, st.sampled_from([0.1, 0.7, None]), flags, flags, st.data())
 def test_batch_norm_matches_torch_in_training_and_in_eval_mode(shape, dtype, momentum, affine, tracks, data):
     assume(np.prod(shape) > shape[1])
-    name = "BatchNorm2d" if len(shape) == 4 else "BatchNorm1d"
+    name = f"BatchNorm{max(len(shape) - 2, 1)}d"
     ours, theirs = layers = twins(name, shape[1], 1e-2, momentum, affine, tracks, dtype=dtype)
     for _ in range(3):
+        assert_agree(layers, data.draw(arrays(shape, dtype)), slack=4)
+    for found, expected in zip(ours.buffers(), theirs.buffers(), strict=True):
+        assert_close(found, expected.numpy(), dtype if expected.is_floating_point() else None)
+    assert_agree((ours.eval(), theirs.eval()), data.draw(arrays(shape, dtype)), slack=8)
+
+
+@few
+@given(st.integers(1, 3), floats, st.sampled_from([0.1, 0.7, None]), flags, flags, st.data())
+def test_instance_norm_matches_torch_in_training_and_in_eval_mode(dims, dtype, momentum, affine, tracks, data):
+    shape = (*data.draw(st.sampled_from([(), (1,), (3,)])), 3, *data.draw(shapes(dims, dims, 1)))
+    ours, theirs = layers = twins(f"InstanceNorm{dims}d", 3, 1e-2, momentum, affine, tracks, dtype=dtype)
+    for _ in range(2):
         assert_agree(layers, data.draw(arrays(shape, dtype)), slack=4)
     for found, expected in zip(ours.buffers(), theirs.buffers(), strict=True):
         assert_close(found, expected.numpy(), dtype if expected.is_floating_point() else None)
@@ -205,6 +203,9 @@ def test_causal_self_attention_matches_torch():
     [
         ("Linear", (50, 3000)),
         ("Conv2d", (6, 3000, 3, 1, 0, 1, 2)),
+        ("ConvTranspose2d", (2, 3000, 3, 1, 0, 0, 2)),
+        ("GRUCell", (3, 1000)),
+        ("LSTM", (20, 800, 1, True, False, 0, False, 20)),
         ("Embedding", (90, 90)),
         ("MultiheadAttention", (90, 2)),
     ],
