@@ -39,6 +39,7 @@ mod _native {
 
     #[pymodule_export]
     use super::{
+        interop::dispatch::{Switch, set_gradient_guard, set_metaclass, swap_torch_scope, torch_scope},
         interop::dlpack::from_dlpack,
         interop::numpy::{adopt_arrays, from_numpy},
         interop::torch::require_memory,
@@ -73,6 +74,7 @@ mod _native {
             .get_or_init(|| || Ok(Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))?));
         crate::parallel::RELEASE_GIL.get_or_init(|| super::release_gil);
         crate::cuda::FRAMEWORK.get_or_init(|| super::tensor::allocator::TORCH);
+        super::interop::dispatch::route_factories(module)?;
         super::ops::add_modules(module)
     }
 }

@@ -39,6 +39,7 @@ __all__ = [
     "Parameter",
     "PathFilter",
     "Store",
+    "Switch",
     "Tensor",
     "TensorSnapshot",
     "Verification",
@@ -63,9 +64,13 @@ __all__ = [
     "rand",
     "randn",
     "require_memory",
+    "set_gradient_guard",
+    "set_metaclass",
     "set_num_threads",
+    "swap_torch_scope",
     "synchronize",
     "tensor",
+    "torch_scope",
     "with_allocator",
     "zeros",
     "zeros_like",
@@ -96,6 +101,11 @@ class Device:
     def index(self) -> int | None: ...
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
+
+@final
+class Switch:
+    def __new__(cls, outside: object, inside: object) -> Self: ...
+    def __get__(self, instance: object, owner: type | None = None, /) -> Any: ...
 
 class Tensor(Operations):
     __array_priority__: ClassVar[builtins.float]
@@ -510,6 +520,10 @@ class Store:
         quantize_filter: Filter | None,
     ) -> tuple[list[Change], list[str]]: ...
 
+def torch_scope() -> Any: ...
+def swap_torch_scope(scope: object) -> Any: ...
+def set_gradient_guard(guard: Callable[[Any], object]) -> None: ...
+def set_metaclass(cls: type, metaclass: type) -> None: ...
 def with_allocator(
     allocate: Callable[[int, list[int]], tuple[Sequence[tuple[int, object]], int]], work: Callable[[], _T]
 ) -> _T: ...

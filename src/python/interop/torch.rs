@@ -4,7 +4,7 @@ use pyo3::exceptions::PyException;
 use pyo3::intern;
 use pyo3::prelude::*;
 
-use super::dlpack;
+use super::{dispatch, dlpack};
 use crate::error::{Remedy, err};
 use crate::python::errors::about_tensor;
 use crate::python::tensor::PyTensor;
@@ -30,6 +30,7 @@ pub(super) fn exportable<'py>(source: &Bound<'py, PyAny>) -> PyResult<Bound<'py,
     if !source.hasattr(intern!(py, "resolve_neg"))? {
         return Ok(source.clone());
     }
+    dispatch::guard_gradient(source)?;
     // Torch exports neither a tensor that requires grad nor a lazy conjugate, and a lazy negation with the wrong sign.
     detached(source)?.call_method0(intern!(py, "resolve_neg"))?.call_method0(intern!(py, "resolve_conj"))
 }

@@ -105,6 +105,7 @@ pub(super) fn add_modules(parent: &Bound<'_, PyModule>) -> PyResult<()> {
         let path = format!("fatwood._native.{name}");
         let module = PyModule::new(parent.py(), &path)?;
         registers.iter().try_for_each(|register| register(&module))?;
+        super::interop::dispatch::route_all(&module)?;
         parent.py().import("sys")?.getattr("modules")?.set_item(path, &module)?;
         parent.setattr(name, module)?;
     }

@@ -6,6 +6,7 @@ use pyo3::types::{PyString, PyType};
 
 use crate::DType;
 use crate::python::errors::type_error;
+use crate::python::interop::dispatch;
 use crate::python::type_name;
 
 /// The type of a tensor's elements. It equals its name, which `str()` gives.
@@ -42,6 +43,9 @@ impl PyDType {
     fn __eq__(&self, other: &Bound<'_, PyAny>) -> bool {
         other.cast::<Self>().is_ok_and(|other| other.get().0 == self.0)
             || other.extract::<&str>().is_ok_and(|name| name == self.0.name())
+            || dispatch::is_active()
+                && type_name(other) == "torch.dtype"
+                && other.extract::<DType>().is_ok_and(|other| other == self.0)
     }
 
     fn __hash__(&self, py: Python<'_>) -> PyResult<isize> {
