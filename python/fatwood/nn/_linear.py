@@ -85,4 +85,6 @@ class Embedding(Layer):
         return layer
 
     def forward(self, input: TensorLike) -> Tensor:
-        return F.embedding(input, self.weight, None, self.max_norm, self.norm_type)
+        return F.embedding(
+            input, self.weight, self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
+        )

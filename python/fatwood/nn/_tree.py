@@ -7,7 +7,7 @@ from fatwood._native import Buffer, Parameter, Tensor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+    from collections.abc import Callable, Iterator, Mapping
     from typing import Any, ClassVar, TypeVar
 
     from fatwood.nn._module import Module
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 PARAMETER, BUFFER, NON_PERSISTENT, MODULE = "parameter", "buffer", "non-persistent buffer", "module"
 _PLAIN_TYPES = {bool, int, float, str, tuple, list, dict, type(None), Tensor}
+
+before_state_is_read: dict[int, list[Callable[[], None]]] = {}
+"""By a module's id, what `fatwood.torch.wrap` must do first, so that the state is never older than the training."""
 
 
 def _role(value: object) -> str | None:
@@ -152,7 +155,12 @@ class Tree:
         attributes = vars(self)
         return [(name, attributes[name]) for name in self._roles if isinstance(attributes[name], cls)]
 
+    def _settle(self) -> None:
+        for settle in tuple(before_state_is_read.get(id(self), ())):
+            settle()
+
     def _own_state(self) -> list[tuple[str, Tensor]]:
+        self._settle()
         persistent = [(name, buffer) for name, buffer in self._members(Buffer) if buffer.persistent]
         return [*self._members(Parameter), *persistent]
 
@@ -160,6 +168,8 @@ class Tree:
         """The tree as Rust reads it: (class name, kind, parameters and buffers, children)."""
         levels: list[list[Any]] = [[]]
         for depth, name, module in self._descend(None):
+            if before_state_is_read:
+                module._settle()
             kind = type(module).kind or vars(module).get("kind")
             slots = [*module._members(Parameter), *module._members(Buffer)]
             levels[depth + 1 :] = [[]]

@@ -1,6 +1,8 @@
-"""Activation checkpointing, as a plain call: the results and the gradients are torch's, but no memory is saved."""
+"""Activation checkpointing, which is torch's in a wrapped module, and otherwise a plain call."""
 
 from __future__ import annotations
+
+from fatwood._native import torch_scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,4 +22,7 @@ def checkpoint(
     **kwargs: Any,
 ) -> T:
     """Calls `function`. The two options concern only the second run that torch makes in its backward pass."""
-    return function(*args, **kwargs)
+    if (scope := torch_scope()) is None:
+        return function(*args, **kwargs)
+    options = {"use_reentrant": use_reentrant, "preserve_rng_state": preserve_rng_state}
+    return scope.checkpoint(function, *args, **options, **kwargs)  # type: ignore[no-any-return]

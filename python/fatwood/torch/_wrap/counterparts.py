@@ -1,0 +1,131 @@
+"""Torch's function for each of our native ones. It has the same name, so a new function needs no entry here.
+
+The rest of this file covers the calls that we accept and torch does not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, partial
+from inspect import Parameter, signature
+from typing import Any
+
+import torch
+
+from fatwood._errors import InvalidTypeError
+from fatwood._native import DType
+
+Arguments = dict[str, Any]
+
+_KEYWORD_ONLY = ("dtype", "approximate", "scale", "enable_gqa")  # In torch, at least for some functions.
+_STATISTICS = ("running_mean", "running_var")
+_WEIGHTS = ("weight", "bias", *_STATISTICS)
+
+
+@cache
+def torch_dtype(dtype: DType) -> Any:
+    found = getattr(torch, str(dtype), None)
+    if not isinstance(found, torch.dtype):
+        raise InvalidTypeError(f"torch has no dtype {dtype}, so a wrapped module cannot use it")
+    return found
+
+
+def find(function: Any) -> Any:
+    """Torch's function of the same name, or None."""
+    homes = (torch.nn.functional, torch) if _is_layer(function) else (torch, torch.nn.functional)
+    return next((getattr(home, function.__name__) for home in homes if hasattr(home, function.__name__)), None)
+
+
+def _is_layer(function: Any) -> bool:
+    return bool(function.__module__ == "fatwood._native.functional")
+
+
+@cache
+def counterpart(function: Any) -> Callable[..., Any]:
+    """What runs in place of `function`. It takes the device for new tensors, and then the arguments."""
+    name, target = function.__name__, find(function)
+    if target is None:
+        raise InvalidTypeError(f"torch has no {name}(), so a wrapped module cannot call it")
+    parameters = signature(function).parameters
+    positional = [key for key, one in parameters.items() if one.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+    is_variadic = any(one.kind is Parameter.VAR_POSITIONAL for one in parameters.values())
+    is_factory = "device" in parameters and not name.endswith("_like")
+    takes_weights = _is_layer(function) and "weight" in parameters and name != "embedding"
+    adapt = _ADAPTERS.get(name)
+
+    def call(device: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_variadic or len(args) > len(positional) or not kwargs.keys().isdisjoint(positional[: len(args)]):
+            named, rest = kwargs, args
+        else:
+            named, rest = dict(zip(positional, args, strict=False)) | kwargs, ()
+        if (dtype := named.get("dtype")) is not None and not isinstance(dtype, torch.dtype):
+            named["dtype"] = torch_dtype(DType(dtype))
+        if is_factory and named.get("device") is None and not isinstance(named.get("data"), torch.Tensor):
+            named["device"] = device
+        if adapt is not None:
+            adapt(named)
+        # Overloads and torch's own names for the arguments may differ, so each is passed as it came.
+        leading = () if rest else [key for key in positional[: len(args)] if key not in _KEYWORD_ONLY]
+        run = partial(_call, target, rest, leading)
+        return _with_cast_weights(run, named) if takes_weights else run(named)
+
+    return call
+
+
+def _call(target: Any, args: tuple[Any, ...], leading: list[str], named: Arguments) -> Any:
+    keywords = dict(named)
+    return target(*args, *[keywords.pop(key) for key in leading if key in keywords], **keywords)
+
+
+def _with_cast_weights(run: Callable[[Arguments], Any], named: Arguments) -> Any:
+    """Our layers compute in the dtype of their input, whatever that of their weights."""
+    input = named.get("input")
+    if not (isinstance(input, torch.Tensor) and input.is_floating_point()):
+        return run(named)
+    others = {key: named[key] for key in _WEIGHTS if getattr(named.get(key), "dtype", input.dtype) != input.dtype}
+    if others and _is_autocast(input):
+        others = {key: tensor for key, tensor in others.items() if tensor.dtype != torch.float32}
+    cast = {key: tensor.to(input.dtype) for key, tensor in others.items()}
+    result = run(named | cast)
+    if named.get("training") or named.get("use_input_stats"):
+        for key in cast.keys() & _STATISTICS:
+            others[key].copy_(cast[key])
+    return result
+
+
+def _is_autocast(tensor: Any) -> bool:
+    kind = tensor.device.type
+    return bool(torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind))
+
+
+def _promote_operands(named: Arguments) -> None:
+    """The operands of our matrix products may differ in dtype."""
+    tensors = {key: value for key, value in named.items() if isinstance(value, torch.Tensor)}
+    if len(tensors) == 2:
+        dtype = torch.promote_types(*(tensor.dtype for tensor in tensors.values()))
+        named.update({key: tensor.to(dtype) for key, tensor in tensors.items()})
+
+
+def _numbers_as_tensors(named: Arguments) -> None:
+    """For the functions to which torch gives no overload with a number."""
+    like = next((value for value in named.values() if isinstance(value, torch.Tensor)), None)
+    for key, value in named.items():
+        if like is not None and isinstance(value, int | float):
+            named[key] = torch.tensor(value, dtype=torch.result_type(like, value), device=like.device)
+
+
+def _as_sequence(key: str, named: Arguments) -> None:
+    if isinstance(named.get(key), int):
+        named[key] = (named[key],)
+
+
+_ADAPTERS: dict[str, Callable[[Arguments], None]] = {
+    "matmul": _promote_operands,
+    "bmm": _promote_operands,
+    "maximum": _numbers_as_tensors,
+    "minimum": _numbers_as_tensors,
+    "full": partial(_as_sequence, "size"),
+    "reshape": partial(_as_sequence, "shape"),
+    "layer_norm": partial(_as_sequence, "normalized_shape"),
+    "rms_norm": partial(_as_sequence, "normalized_shape"),
+}

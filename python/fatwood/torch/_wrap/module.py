@@ -1,0 +1,358 @@
+"""The wrapped module, and how one is made from an original."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from itertools import chain
+from types import CellType, FunctionType, MethodType
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from fatwood import nn
+from fatwood._errors import InvalidTypeError
+from fatwood._native import Buffer, Parameter, Tensor, torch_scope
+from fatwood._store import warn_caller
+from fatwood.nn._tree import MODULE, NON_PERSISTENT, PARAMETER
+from fatwood.torch._wrap import patches
+from fatwood.torch._wrap.classes import Unshadowed, derive
+from fatwood.torch._wrap.link import Link, Pairs
+from fatwood.torch._wrap.pair import share
+from fatwood.torch._wrap.scope import map_nested, run, suspended
+
+_TORCH_ATTRIBUTES = frozenset(vars(torch.nn.Module())) - {"training"}
+_LINK_ATTRIBUTES = ("_original", "_link", "_wrapper")
+
+
+class Wrapped(torch.nn.Module, nn.Module):
+    """What all wrapped modules share. Torch's methods come before those of `fatwood.nn.Module`."""
+
+    _wraps: ClassVar[type]
+    # A copy has memory of its own, and so none of these.
+    _original: nn.Module | None = None
+    _link: Link | None = None
+    _wrapper: Any = None
+    _device = torch.device("cpu")
+    """Where `to` last put it, which a module without tensors could not tell otherwise."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return run(self, self._call_with_arrays, args, kwargs)
+
+    def _call_with_arrays(self, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(value, np.ndarray) for value in chain(args, kwargs.values())):
+            adopt = torch_scope().adopt
+            args, kwargs = tuple(map(adopt, args)), {name: adopt(value) for name, value in kwargs.items()}
+        return torch.nn.Module.__call__(self, *args, **kwargs)
+
+    def _device_for(self, args: tuple[Any, ...], enclosing: Any) -> Any:
+        """Where the tensors go that this module's methods make."""
+        for tensor in chain(self._parameters.values(), self._buffers.values()):
+            if tensor is not None:
+                return tensor.device
+        if enclosing is not None:
+            return enclosing
+        tensors = (one for one in chain(self.parameters(), self.buffers(), args) if isinstance(one, torch.Tensor))
+        return next((tensor.device for tensor in tensors), self._device)
+
+    def _update_own(self) -> None:
+        if self._link is not None:
+            with suspended():
+                self._link.update(self._wrapper.wrap)
+
+    def _update_all(self) -> list[Wrapped]:
+        """Makes each wrapped module in this tree catch up with its original, and lists them."""
+        found, seen, waiting = [], {id(None)}, [self]
+        while waiting:
+            if id(module := waiting.pop()) not in seen:
+                seen.add(id(module))
+                if isinstance(module, Wrapped):
+                    found.append(module)
+                    if module._link is not None:
+                        module._link.update(module._wrapper.wrap)
+                waiting += module._modules.values()
+        return found
+
+    def _put(self, name: str, role: str | None, value: Any) -> None:
+        """Sets a member without telling the original, or with no role removes it."""
+        own = {MODULE: self._modules, PARAMETER: self._parameters, None: {}}.get(role, self._buffers)
+        for members in (vars(self), self._parameters, self._buffers, self._modules):
+            if members is not own:
+                members.pop(name, None)
+        own[name] = value
+        self._non_persistent_buffers_set.discard(name)
+        if role == NON_PERSISTENT:
+            self._non_persistent_buffers_set.add(name)
+        cls = type(self)
+        if hasattr(cls, name) and not isinstance(vars(cls).get(name), Unshadowed):
+            setattr(cls, name, Unshadowed(cls, name))
+
+    def _push(self, name: str) -> None:
+        if self._link is not None:
+            with suspended():
+                self._link.push(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if issubclass(type(value), Tensor | nn.Module) and not isinstance(value, Wrapped):
+            with suspended():
+                if self._original is not None and isinstance(value, nn.Module | Parameter | Buffer):
+                    setattr(self._original, name, value)
+                    self._update_own()
+                    return
+                value = Wrapper().wrap(value) if isinstance(value, nn.Module) else share(value).to(self._device)
+        elif name in self._buffers and isinstance(value, torch.Tensor) and value.requires_grad:
+            value = value.detach()
+        super().__setattr__(name, value)
+        if name in self._parameters or name in self._buffers or name in self._modules:
+            self._push(name)
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        super().register_buffer(
+            name, tensor.detach() if getattr(tensor, "requires_grad", False) else tensor, persistent
+        )
+        self._push(name)
+
+    def add_module(self, name: str, module: Any) -> None:
+        super().add_module(name, module)
+        self._push(name)
+
+    def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
+        """What `to`, `cuda`, `half` and their like call. The original follows, and ties are kept."""
+        if isinstance(fn, _Move):
+            return self._move(fn, recurse)
+        with suspended():
+            modules = self._update_all() if recurse else [self]
+            places = [
+                (module, members, name, tensor)
+                for module in modules
+                for members in (module._parameters, module._buffers)
+                for name, tensor in members.items()
+                if tensor is not None
+            ]
+            try:
+                return self._move(_Move(fn), recurse)
+            finally:
+                moved: dict[int, Any] = {}
+                for module, members, name, old in places:
+                    members[name] = moved.setdefault(id(old), members[name])
+                    if module._link is not None and (pair := module._link.pairs.of_tensor(old)) is not None:
+                        module._link.pairs.retarget(pair, members[name])
+
+    def _move(self, fn: _Move, recurse: bool) -> Any:
+        super()._apply(fn, recurse)
+        self._move_attributes(fn(torch.empty(0, device=self._device)).device)
+        return self
+
+    def _move_attributes(self, device: Any) -> None:
+        if device != self._device:
+            attributes = vars(self)
+            for name in attributes.keys() - _TORCH_ATTRIBUTES:
+                attributes[name] = _moved(attributes[name], self._device, device)
+            attributes["_device"] = device
+
+    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Any]]:
+        # `parameters`, `buffers` and `modules` all come through here.
+        if torch_scope() is None:
+            self._update_own()
+        return super().named_modules(*args, **kwargs)  # type: ignore[no-any-return]
+
+    def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._update_own()
+        super()._save_to_state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._update_own()
+        super()._load_from_state_dict(*args, **kwargs)
+
+    def _members(self, cls: Any) -> Any:
+        """With `_describe`, it makes fatwood's `save` and `load` act on the original."""
+        return self._linked_original()._members(cls)
+
+    def _describe(self) -> tuple[object, ...]:
+        return self._linked_original()._describe()
+
+    def _linked_original(self) -> nn.Module:
+        if self._original is None:
+            raise InvalidTypeError(
+                f"this {type(self).__name__} is a copy of a wrapped module, and so a torch module with no original; "
+                "fatwood.torch.save_model and load_model take those"
+            )
+        return self._original
+
+    _repr_html_ = None  # type: ignore[assignment]
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        self._update_own()
+        state = {name: value for name, value in self.__getstate__().items() if name not in _LINK_ATTRIBUTES}
+        return _blank, (self._wraps,), state
+
+
+class _Move:
+    """Marks the function of an `_apply` that a wrapped module further up will finish."""
+
+    def __init__(self, fn: Callable[[Any], Any]) -> None:
+        self._fn = fn
+
+    def __call__(self, tensor: Any) -> Any:
+        return self._fn(tensor)
+
+
+def _moved(value: Any, old: Any, new: Any) -> Any:
+    """A plain attribute on the device `new`. It keeps its dtype, as it does in fatwood's `to`."""
+    if type(value) in (list, tuple) and any(isinstance(item, torch.Tensor | list | tuple | dict) for item in value):
+        return type(value)(_moved(item, old, new) for item in value)
+    if type(value) is dict and any(isinstance(item, torch.Tensor | list | tuple | dict) for item in value.values()):
+        return {key: _moved(item, old, new) for key, item in value.items()}
+    return value.to(new) if isinstance(value, torch.Tensor) and value.device == old and not value.is_meta else value
+
+
+class _Sequential(Wrapped, torch.nn.Sequential, nn.Sequential):
+    def __getitem__(self, index: Any) -> Any:
+        # Torch would call the class, whose arguments may be the user's own.
+        if not isinstance(index, slice):
+            return super().__getitem__(index)
+        part = torch.nn.Sequential()
+        part._modules.update(list(self._modules.items())[index])
+        return part
+
+
+class _ModuleList(Wrapped, torch.nn.ModuleList, nn.ModuleList):
+    def __getitem__(self, index: Any) -> Any:
+        return torch.nn.ModuleList(list(self)[index]) if isinstance(index, slice) else super().__getitem__(index)
+
+
+class _ModuleDict(Wrapped, torch.nn.ModuleDict, nn.ModuleDict):
+    pass
+
+
+class _ParameterList(Wrapped, torch.nn.ParameterList, nn.ParameterList):
+    def __getitem__(self, index: Any) -> Any:
+        return torch.nn.ParameterList(list(self)[index]) if isinstance(index, slice) else super().__getitem__(index)
+
+    def _put(self, name: str, role: str | None, value: Any) -> None:
+        super()._put(name, role, value)
+        self._size = len(self._parameters)
+
+
+class _ParameterDict(Wrapped, torch.nn.ParameterDict, nn.ParameterDict):
+    def _put(self, name: str, role: str | None, value: Any) -> None:
+        super()._put(name, role, value)
+        if role == PARAMETER:
+            self._keys[name] = None
+        else:
+            self._keys.pop(name, None)
+
+
+_BASES: dict[type, type] = {
+    base.__bases__[-1]: base
+    for base in (_Sequential, _ModuleList, _ModuleDict, _ParameterList, _ParameterDict, Wrapped)
+}
+
+
+@cache
+def _class_for(original: type) -> type:
+    patches.apply()
+    return derive(original, next(base for ours, base in _BASES.items() if issubclass(original, ours)))
+
+
+def _blank(original: type) -> Any:
+    """A wrapped module of that class with no members, and not yet linked."""
+    cls = _class_for(original)
+    wrapped: Any = object.__new__(cls)
+    vars(wrapped).update(vars(torch.nn.Module()), _roles={})
+    if isinstance(wrapped, _ParameterList):
+        vars(wrapped)["_size"] = 0
+    elif isinstance(wrapped, _ParameterDict):
+        vars(wrapped)["_keys"] = {}
+    return wrapped
+
+
+class Wrapper:
+    """Wraps the modules of one tree, each once."""
+
+    def __init__(self) -> None:
+        self._pairs = Pairs()
+        self._done: weakref.WeakValueDictionary[int, Wrapped] = weakref.WeakValueDictionary()
+
+    def wrap(self, original: nn.Module) -> Wrapped:
+        with suspended():
+            original._describe()  # Refuses a cycle, and takes in what an earlier wrapped module has changed.
+            made: list[Wrapped] = []
+            wrapped = self._wrap_members(original, made)
+            # An attribute may refer to any member of the tree, so these come second.
+            device = wrapped._device_for((), None)
+            for one in made:
+                self._copy_attributes(one)
+                one._move_attributes(one._device_for((), device))
+            for one in made:
+                one._link.watch()  # type: ignore[union-attr]
+            return wrapped
+
+    def _wrap_members(self, original: nn.Module, made: list[Wrapped]) -> Wrapped:
+        if isinstance(original, Wrapped):
+            return original
+        wrapped = self._done.get(id(original))
+        if wrapped is None:
+            wrapped = self._done[id(original)] = _blank(type(original))
+            link = Link(original, wrapped, self._pairs)
+            vars(wrapped).update(_original=original, _link=link, _wrapper=self, training=original.training)
+            made.append(wrapped)
+            link.update(partial(self._wrap_members, made=made))
+        return wrapped
+
+    def _copy_attributes(self, wrapped: Wrapped) -> None:
+        original = wrapped._linked_original()
+        for name, value in vars(original).items():
+            if name != "_roles" and name not in original._roles:
+                if name in _TORCH_ATTRIBUTES or name in _LINK_ATTRIBUTES:
+                    raise InvalidTypeError(
+                        f"a wrapped module needs the name of {type(original).__name__}.{name} itself"
+                    )
+                vars(wrapped)[name] = map_nested(partial(self._translate, f"{type(original).__name__}.{name}"), value)
+
+    def _translate(self, label: str, value: Any) -> Any:
+        """What the wrapped module has where a plain attribute of the original has `value`."""
+        if isinstance(value, nn.Module):
+            return self._done.get(id(value), value)
+        if isinstance(value, Tensor):
+            return self._translate_tensor(label, value)
+        if isinstance(value, MethodType) and (owner := self._done.get(id(value.__self__))) is not None:
+            scoped = getattr(type(owner), value.__name__, None)
+            return MethodType(
+                scoped if getattr(scoped, "__wrapped__", None) is value.__func__ else value.__func__, owner
+            )
+        if type(value) is partial:
+            function, args, kwargs = map_nested(
+                partial(self._translate, label), (value.func, value.args, value.keywords)
+            )
+            return partial(function, *args, **kwargs)
+        if isinstance(value, FunctionType) and value.__closure__:
+            return self._translate_closure(value)
+        return value
+
+    def _translate_tensor(self, label: str, tensor: Tensor) -> Any:
+        # The scope finds the current tensor for a member, and warns of a parameter that is none.
+        if isinstance(tensor, Parameter | Buffer):
+            return tensor
+        shared = share(tensor.dequantize()).detach()
+        for pair in self._pairs.by_slot.values():
+            if pair.tensor.requires_grad and 0 <= shared.data_ptr() - pair.tensor.data_ptr() < pair.tensor.nbytes:
+                warn_caller(f"{label} is a view of a parameter, and passes no gradient to it; take the view in forward")
+                break
+        return shared
+
+    def _translate_closure(self, function: FunctionType) -> FunctionType:
+        """A lambda made in `__init__` would otherwise see the original's mode."""
+        cells = list(function.__closure__ or ())
+        for index, cell in enumerate(cells):
+            with suppress(ValueError):  # The variable has no value yet.
+                if (wrapped := self._done.get(id(cell.cell_contents))) is not None:
+                    cells[index] = CellType(wrapped)
+        if all(new is old for new, old in zip(cells, function.__closure__ or (), strict=True)):
+            return function
+        copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, tuple(cells))
+        copy.__kwdefaults__ = function.__kwdefaults__
+        return copy
