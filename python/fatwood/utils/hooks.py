@@ -57,13 +57,15 @@ class RemovableHandle:
         return output if result is None else result
 
 
-def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Calls `module.forward` between its hooks."""
+def call_with_hooks(
+    module: Module, args: tuple[Any, ...], kwargs: dict[str, Any], forward: Callable[..., Any] | None = None
+) -> Any:
+    """Calls `forward`, by default the module's, between its hooks."""
     hooks, output, called = module._call_hooks, None, []
     try:
         for hook in [hook for hook in hooks if hook._is_pre]:
             args, kwargs = hook._before(module, args, kwargs)
-        output = module.forward(*args, **kwargs)
+        output = (forward or module.forward)(*args, **kwargs)
         for hook in [hook for hook in hooks if not hook._is_pre]:
             called.append(hook)
             output = hook._after(module, args, kwargs, output)

@@ -39,7 +39,7 @@ x + fw.from_numpy(ARRAY)
 x.to(fw.float64)
 x.to(float64)
 x.to(dtype=float64, device=TABLE.device)
-x.to(fw.Device("cpu"), float64) if x.device.type == "cpu" else x.double()
+x.to(TABLE.device, float64)
 x.sum(0, dtype=float64)
 x.softmax(0, float64)
 x.type_as(TABLE.double())
@@ -59,11 +59,13 @@ x.masked_fill(TABLE > x * 15, 0)
 TABLE.expand_as(x).clone().mul_(x)
 fw.where(TABLE < 15, x, 0.0)
 fw.topk(x, 2).values
+F.mse_loss(x, TABLE)
 """.strip().splitlines()
 
 
 def module_of(expression):
-    return Calls(eval(f"lambda self: (lambda x: {expression})(self.weight * 0.7)"))
+    names = {"fw": fw, "F": F, "cat": cat, "float64": float64, "TABLE": TABLE, "ARRAY": ARRAY}
+    return Calls(eval(f"lambda self: (lambda x: {expression})(self.weight * 0.7)", names))
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
@@ -238,6 +240,15 @@ def test_autocast_applies():
     assert result.dtype == torch.bfloat16
     result.sum().backward()
     assert wrapped.norm.weight.grad.dtype == torch.float32
+
+
+def test_the_originals_hooks_run_until_they_are_removed():
+    model = Calls(lambda self: self.weight)
+    wrapped = fw.torch.wrap(model)
+    wrapped.register_forward_hook(lambda module, args, output: output * 2)
+    with model.register_forward_hook(lambda module, args, output: cat([output, module.weight])):
+        assert wrapped().tolist() == [2, 4, 6, 1, 2, 3]
+    assert wrapped().tolist() == [2, 4, 6]
 
 
 def test_torchs_hooks_run():

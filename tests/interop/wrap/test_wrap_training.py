@@ -162,8 +162,8 @@ CHANGES = {
 
 
 def saved_bytes(module):
-    module.save(file := io.BytesIO())
-    return file.getvalue()
+    (store := fw.BurnpackStore.from_bytes()).collect_from(module)
+    return store.get_bytes()
 
 
 @pytest.mark.parametrize("change", CHANGES)
@@ -178,6 +178,7 @@ def test_the_wrapped_module_follows_a_change_of_the_original(model, wrapped, pat
     model.head = nn.Linear(8, 11)
     model.blocks.append(nn.Linear(8, 8))
     del model.blocks[0]
+    nn.utils.parametrizations.weight_norm(model.positions)
     model.double()
     train(wrapped)
     assert wrapped.blocks[1].weight.grad.dtype == torch.float64
@@ -258,12 +259,13 @@ def test_new_values_on_both_sides_are_an_error(model, wrapped):
 
 def test_quantized_weights_are_refused_with_a_way_out(path):
     model = nn.Linear(32, 32)
-    model.weight.set_data(model.weight.quantize())
-    model.save(path)
-    with pytest.raises(TypeError, match=r"Linear\.weight' is quantized.*dtype=\"float32\""):
+    fw.save({"weight": model.weight.quantize(), "bias": model.bias}, path)
+    model.load(path)
+    with pytest.raises(TypeError, match=r"Linear\.weight' is quantized.*set_data"):
         fw.torch.wrap(model)
-    model.load(path, dtype="float32")
-    assert fw.torch.wrap(model)(torch.ones(32)).requires_grad
+    for tensor in model.parameters():
+        tensor.set_data(tensor.dequantize())
+    assert all(parameter.requires_grad for parameter in fw.torch.wrap(model).parameters())
 
 
 def through_pickle(module):
@@ -273,7 +275,7 @@ def through_pickle(module):
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, through_pickle])
 def test_a_copy_of_a_wrapped_module_is_independent(duplicate, path):
-    model = nn.Sequential(nn.Embedding(11, 8), nn.LayerNorm(8), nn.Linear(8, 11))
+    model = nn.Sequential(nn.Embedding(11, 8), nn.utils.weight_norm(nn.Linear(8, 8)), nn.Linear(8, 11))
     model[2].weight = model[0].weight
     wrapped, before = fw.torch.wrap(model), model[0].weight.tolist()
     other = duplicate(wrapped)
@@ -285,8 +287,9 @@ def test_a_copy_of_a_wrapped_module_is_independent(duplicate, path):
         fw.save(other, path)
 
 
-def test_torchs_functional_tools_leave_the_original_alone(model, wrapped):
-    wrapped.eval()
+def test_torchs_functional_tools_leave_the_original_alone(model):
+    del model.blocks[1]  # Torch does not restore a module that appears twice.
+    wrapped = fw.torch.wrap(model.eval())
     before = model.embed.weight.tolist()
     doubled = {name: one.detach() * 2 for name, one in wrapped.named_parameters()}
     gradients = torch.func.grad(lambda state: torch.func.functional_call(wrapped, state, (IDS,)).sum())(doubled)

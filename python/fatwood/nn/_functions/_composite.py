@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import wraps
 
 from fatwood._compat import loaded_torch
-from fatwood._native import Tensor, adopt_arrays
+from fatwood._native import Tensor, adopt_arrays, torch_scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ def composite(function: Function) -> Function:
             return target(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
 
         torch = loaded_torch()
+        if (scope := torch_scope()) is not None:
+            return run(getattr(torch.nn.functional, function.__name__), scope.adopt)
         if torch is not None and any(isinstance(value, torch.Tensor) for value in values):
             return run(getattr(torch.nn.functional, function.__name__), lambda tensor: tensor.detach().torch())
         dtypes = {value.dtype for value in values if _is_ours(value) and value.is_floating_point()}

@@ -26,15 +26,16 @@ class _Front:
 def derive(original: type, base: type) -> type:
     """A subclass of both. `super()` works in the original's methods, and from its topmost class leads to `base`."""
     bases = (_Front, base) if issubclass(base, original) else (_Front, original, base)
-    namespace = {"__module__": "fatwood.torch", "__doc__": original.__doc__, "_wraps": original}
+    namespace: dict[str, Any] = {"__module__": "fatwood.torch", "__doc__": original.__doc__, "_wraps": original}
+    namespace["__reduce_ex__"] = base.__reduce_ex__
     derived = new_class(original.__name__, bases, exec_body=lambda body: body.update(namespace))
     seen = set(vars(derived))
     for cls in derived.__mro__[1:]:
         for name, attribute in vars(cls).items():
             is_own = cls in original.__mro__ and cls not in base.__mro__ and name not in seen
-            if is_own and (not name.startswith("__") or name in _SPECIAL_METHODS_IN_SCOPE):
-                if (scoped := _in_scope(attribute, derived)) is not None:
-                    setattr(derived, name, scoped)
+            may_compute = not name.startswith("__") or name in _SPECIAL_METHODS_IN_SCOPE
+            if is_own and may_compute and (scoped := _in_scope(attribute, derived)) is not None:
+                setattr(derived, name, scoped)
         seen.update(vars(cls))
     return derived
 

@@ -65,7 +65,7 @@ def counterpart(function: Any) -> Callable[..., Any]:
         if adapt is not None:
             adapt(named)
         # Overloads and torch's own names for the arguments may differ, so each is passed as it came.
-        leading = () if rest else [key for key in positional[: len(args)] if key not in _KEYWORD_ONLY]
+        leading = [] if rest else [key for key in positional[: len(args)] if key not in _KEYWORD_ONLY]
         run = partial(_call, target, rest, leading)
         return _with_cast_weights(run, named) if takes_weights else run(named)
 

@@ -138,7 +138,7 @@ class Link:
             if not is_same and (_has_state(one) or _has_state(other)):
                 raise InvalidValueError(
                     f"{self._path(name)!r} was added, removed or replaced in the wrapped module, so the original lacks "
-                    "its state; save the wrapped module with fatwood.torch.save_model, or make the change in the original"
+                    "its state; save the wrapped module with fatwood.torch.save_model, or change the original instead"
                 )
 
     def _note(self, name: str, member: object, pair: Pair | None) -> None:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import cache, partial
 from itertools import chain
-from types import CellType, FunctionType, MethodType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -16,13 +14,14 @@ import torch
 from fatwood import nn
 from fatwood._errors import InvalidTypeError
 from fatwood._native import Buffer, Parameter, Tensor, torch_scope
-from fatwood._store import warn_caller
 from fatwood.nn._tree import MODULE, NON_PERSISTENT, PARAMETER
 from fatwood.torch._wrap import patches
+from fatwood.torch._wrap.attributes import Translation, moved
 from fatwood.torch._wrap.classes import Unshadowed, derive
 from fatwood.torch._wrap.link import Link, Pairs
 from fatwood.torch._wrap.pair import share
-from fatwood.torch._wrap.scope import map_nested, run, suspended
+from fatwood.torch._wrap.scope import run, suspended
+from fatwood.utils.hooks import call_with_hooks
 
 _TORCH_ATTRIBUTES = frozenset(vars(torch.nn.Module())) - {"training"}
 _LINK_ATTRIBUTES = ("_original", "_link", "_wrapper")
@@ -31,7 +30,10 @@ _LINK_ATTRIBUTES = ("_original", "_link", "_wrapper")
 class Wrapped(torch.nn.Module, nn.Module):
     """What all wrapped modules share. Torch's methods come before those of `fatwood.nn.Module`."""
 
-    _wraps: ClassVar[type]
+    _wraps: ClassVar[Any]
+    _parameters: Any
+    _buffers: Any
+    _modules: Any
     # A copy has memory of its own, and so none of these.
     _original: nn.Module | None = None
     _link: Link | None = None
@@ -46,6 +48,8 @@ class Wrapped(torch.nn.Module, nn.Module):
         if any(isinstance(value, np.ndarray) for value in chain(args, kwargs.values())):
             adopt = torch_scope().adopt
             args, kwargs = tuple(map(adopt, args)), {name: adopt(value) for name, value in kwargs.items()}
+        if self._call_hooks:
+            return call_with_hooks(self, args, kwargs, partial(torch.nn.Module.__call__, self))
         return torch.nn.Module.__call__(self, *args, **kwargs)
 
     def _device_for(self, args: tuple[Any, ...], enclosing: Any) -> Any:
@@ -61,7 +65,14 @@ class Wrapped(torch.nn.Module, nn.Module):
     def _update_own(self) -> None:
         if self._link is not None:
             with suspended():
-                self._link.update(self._wrapper.wrap)
+                self._follow(self._link, self._linked_original())
+
+    def _follow(self, link: Link, original: nn.Module) -> None:
+        if type(original) is not self._wraps:  # A parametrization changes it.
+            self.__class__ = _class_for(cast("type", type(original)))
+        if original._call_hooks is not self._call_hooks:
+            self.__dict__["_call_hooks"] = original._call_hooks
+        link.update(self._wrapper.wrap)
 
     def _update_all(self) -> list[Wrapped]:
         """Makes each wrapped module in this tree catch up with its original, and lists them."""
@@ -72,14 +83,14 @@ class Wrapped(torch.nn.Module, nn.Module):
                 if isinstance(module, Wrapped):
                     found.append(module)
                     if module._link is not None:
-                        module._link.update(module._wrapper.wrap)
+                        module._follow(module._link, module._linked_original())
                 waiting += module._modules.values()
         return found
 
     def _put(self, name: str, role: str | None, value: Any) -> None:
         """Sets a member without telling the original, or with no role removes it."""
         own = {MODULE: self._modules, PARAMETER: self._parameters, None: {}}.get(role, self._buffers)
-        for members in (vars(self), self._parameters, self._buffers, self._modules):
+        for members in (self.__dict__, self._parameters, self._buffers, self._modules):
             if members is not own:
                 members.pop(name, None)
         own[name] = value
@@ -103,16 +114,12 @@ class Wrapped(torch.nn.Module, nn.Module):
                     self._update_own()
                     return
                 value = Wrapper().wrap(value) if isinstance(value, nn.Module) else share(value).to(self._device)
-        elif name in self._buffers and isinstance(value, torch.Tensor) and value.requires_grad:
-            value = value.detach()
-        super().__setattr__(name, value)
+        super().__setattr__(name, _without_gradient(value) if name in self._buffers else value)
         if name in self._parameters or name in self._buffers or name in self._modules:
             self._push(name)
 
-    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
-        super().register_buffer(
-            name, tensor.detach() if getattr(tensor, "requires_grad", False) else tensor, persistent
-        )
+    def register_buffer(self, name: str, tensor: Any, persistent: Any = True) -> None:
+        super().register_buffer(name, _without_gradient(tensor), persistent)
         self._push(name)
 
     def add_module(self, name: str, module: Any) -> None:
@@ -135,9 +142,9 @@ class Wrapped(torch.nn.Module, nn.Module):
             try:
                 return self._move(_Move(fn), recurse)
             finally:
-                moved: dict[int, Any] = {}
+                first: dict[int, Any] = {}
                 for module, members, name, old in places:
-                    members[name] = moved.setdefault(id(old), members[name])
+                    members[name] = first.setdefault(id(old), members[name])
                     if module._link is not None and (pair := module._link.pairs.of_tensor(old)) is not None:
                         module._link.pairs.retarget(pair, members[name])
 
@@ -148,16 +155,16 @@ class Wrapped(torch.nn.Module, nn.Module):
 
     def _move_attributes(self, device: Any) -> None:
         if device != self._device:
-            attributes = vars(self)
+            attributes = self.__dict__
             for name in attributes.keys() - _TORCH_ATTRIBUTES:
-                attributes[name] = _moved(attributes[name], self._device, device)
+                attributes[name] = moved(attributes[name], self._device, device)
             attributes["_device"] = device
 
     def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Any]]:
         # `parameters`, `buffers` and `modules` all come through here.
         if torch_scope() is None:
             self._update_own()
-        return super().named_modules(*args, **kwargs)  # type: ignore[no-any-return]
+        return super().named_modules(*args, **kwargs)
 
     def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self._update_own()
@@ -186,8 +193,15 @@ class Wrapped(torch.nn.Module, nn.Module):
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         self._update_own()
-        state = {name: value for name, value in self.__getstate__().items() if name not in _LINK_ATTRIBUTES}
-        return _blank, (self._wraps,), state
+        state = {
+            name: value for name, value in torch.nn.Module.__getstate__(self).items() if name not in _LINK_ATTRIBUTES
+        }
+        # Not every class pickles by its name, but an empty instance of it does.
+        return _blank_like, (self._wraps.__new__(self._wraps),), state
+
+
+def _without_gradient(value: Any) -> Any:
+    return value.detach() if isinstance(value, torch.Tensor) and value.requires_grad else value
 
 
 class _Move:
@@ -198,15 +212,6 @@ class _Move:
 
     def __call__(self, tensor: Any) -> Any:
         return self._fn(tensor)
-
-
-def _moved(value: Any, old: Any, new: Any) -> Any:
-    """A plain attribute on the device `new`. It keeps its dtype, as it does in fatwood's `to`."""
-    if type(value) in (list, tuple) and any(isinstance(item, torch.Tensor | list | tuple | dict) for item in value):
-        return type(value)(_moved(item, old, new) for item in value)
-    if type(value) is dict and any(isinstance(item, torch.Tensor | list | tuple | dict) for item in value.values()):
-        return {key: _moved(item, old, new) for key, item in value.items()}
-    return value.to(new) if isinstance(value, torch.Tensor) and value.device == old and not value.is_meta else value
 
 
 class _Sequential(Wrapped, torch.nn.Sequential, nn.Sequential):
@@ -264,10 +269,14 @@ def _blank(original: type) -> Any:
     wrapped: Any = object.__new__(cls)
     vars(wrapped).update(vars(torch.nn.Module()), _roles={})
     if isinstance(wrapped, _ParameterList):
-        vars(wrapped)["_size"] = 0
+        wrapped.__dict__["_size"] = 0
     elif isinstance(wrapped, _ParameterDict):
-        vars(wrapped)["_keys"] = {}
+        wrapped.__dict__["_keys"] = {}
     return wrapped
+
+
+def _blank_like(empty: nn.Module) -> Any:
+    return _blank(type(empty))
 
 
 class Wrapper:
@@ -311,48 +320,5 @@ class Wrapper:
                     raise InvalidTypeError(
                         f"a wrapped module needs the name of {type(original).__name__}.{name} itself"
                     )
-                vars(wrapped)[name] = map_nested(partial(self._translate, f"{type(original).__name__}.{name}"), value)
-
-    def _translate(self, label: str, value: Any) -> Any:
-        """What the wrapped module has where a plain attribute of the original has `value`."""
-        if isinstance(value, nn.Module):
-            return self._done.get(id(value), value)
-        if isinstance(value, Tensor):
-            return self._translate_tensor(label, value)
-        if isinstance(value, MethodType) and (owner := self._done.get(id(value.__self__))) is not None:
-            scoped = getattr(type(owner), value.__name__, None)
-            return MethodType(
-                scoped if getattr(scoped, "__wrapped__", None) is value.__func__ else value.__func__, owner
-            )
-        if type(value) is partial:
-            function, args, kwargs = map_nested(
-                partial(self._translate, label), (value.func, value.args, value.keywords)
-            )
-            return partial(function, *args, **kwargs)
-        if isinstance(value, FunctionType) and value.__closure__:
-            return self._translate_closure(value)
-        return value
-
-    def _translate_tensor(self, label: str, tensor: Tensor) -> Any:
-        # The scope finds the current tensor for a member, and warns of a parameter that is none.
-        if isinstance(tensor, Parameter | Buffer):
-            return tensor
-        shared = share(tensor.dequantize()).detach()
-        for pair in self._pairs.by_slot.values():
-            if pair.tensor.requires_grad and 0 <= shared.data_ptr() - pair.tensor.data_ptr() < pair.tensor.nbytes:
-                warn_caller(f"{label} is a view of a parameter, and passes no gradient to it; take the view in forward")
-                break
-        return shared
-
-    def _translate_closure(self, function: FunctionType) -> FunctionType:
-        """A lambda made in `__init__` would otherwise see the original's mode."""
-        cells = list(function.__closure__ or ())
-        for index, cell in enumerate(cells):
-            with suppress(ValueError):  # The variable has no value yet.
-                if (wrapped := self._done.get(id(cell.cell_contents))) is not None:
-                    cells[index] = CellType(wrapped)
-        if all(new is old for new, old in zip(cells, function.__closure__ or (), strict=True)):
-            return function
-        copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, tuple(cells))
-        copy.__kwdefaults__ = function.__kwdefaults__
-        return copy
+                translate = Translation(f"{type(original).__name__}.{name}", self._done, self._pairs)
+                wrapped.__dict__[name] = translate(value)

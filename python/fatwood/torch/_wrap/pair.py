@@ -62,7 +62,7 @@ class Pair:
         self._note_places()
 
     def _view(self, tensor: Any) -> bool:
-        if not (tensor.is_cpu or tensor.is_cuda):
+        if not (tensor.is_cpu or tensor.is_cuda) or _place(tensor) is None:
             return False
         try:
             view = _native.from_dlpack(tensor.detach())
@@ -119,7 +119,7 @@ def _trainable(name: str, slot: Tensor) -> Any:
     if slot.is_quantized:
         raise InvalidTypeError(
             f"{name!r} is quantized, and torch can neither read nor train it in place; "
-            'load the weights with dtype="float32", or call set_data(tensor.dequantize()) on each'
+            "first run: for tensor in module.parameters(): tensor.set_data(tensor.dequantize())"
         )
     # A tensor made in inference mode could never be trained.
     with torch.inference_mode(False):

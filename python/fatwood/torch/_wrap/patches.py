@@ -40,8 +40,8 @@ def apply() -> None:
                 setattr(Tensor, name, Switch(ours, _method(name)))
     for cls in (Tensor, DType, Device):
         cls.__torch_function__ = Switch(None, classmethod(_torch_function))  # type: ignore[union-attr]
-    for cls in (Tensor, Parameter, Buffer):
-        _native.set_metaclass(cls, _TensorClass)
+    for tensor_class in (Tensor, Parameter, Buffer):
+        _native.set_metaclass(tensor_class, _TensorClass)
     dtypes = {name: _dtype(value) for name, value in vars(fatwood).items() if isinstance(value, DType)}
     fatwood.__class__ = type("module", (ModuleType,), dtypes)
 

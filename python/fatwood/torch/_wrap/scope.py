@@ -35,15 +35,15 @@ def suspended() -> Iterator[None]:
         swap_torch_scope(outer)
 
 
-def map_nested(convert: Callable[[Any], Any], value: Any) -> Any:
+def map_nested(convert: Callable[[Any], Any], value: Any, left_alone: frozenset[type] = _LEFT_ALONE) -> Any:
     """Converts what is in nested lists, tuples, dicts and slices. One in which nothing changes is not copied."""
     cls = type(value)
-    if cls in _LEFT_ALONE:
+    if cls in left_alone:
         return value
     if cls not in (tuple, list, dict, slice):
         return convert(value)
     items = value.values() if cls is dict else (value.start, value.stop, value.step) if cls is slice else value
-    converted = [map_nested(convert, item) for item in items]
+    converted = [map_nested(convert, item, left_alone) for item in items]
     if all(new is old for new, old in zip(converted, items, strict=True)):
         return value
     if cls is dict:
