@@ -173,7 +173,7 @@ __all__ += [
     "pi", "set_grad_enabled", "short",
 ]  # fmt: skip
 
-_LAZY_MODULES = ("amp", "compiler", "distributed", "fx", "jit", "torch", "utils")
+_LAZY_MODULES = ("amp", "autograd", "backends", "compiler", "distributed", "fx", "jit", "onnx", "torch", "utils")
 _LAZY_NAMES = {
     name: module
     for module, names in {
@@ -191,10 +191,13 @@ _LAZY_NAMES = {
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fatwood import amp as amp
+    from fatwood import autograd as autograd
+    from fatwood import backends as backends
     from fatwood import compiler as compiler
     from fatwood import distributed as distributed
     from fatwood import fx as fx
     from fatwood import jit as jit
+    from fatwood import onnx as onnx
     from fatwood import torch as torch
     from fatwood import utils as utils
     from fatwood._compat.classes import (

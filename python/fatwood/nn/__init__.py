@@ -71,14 +71,18 @@ _LAZY: dict[str, tuple[str, ...]] = {
     "_layers.resizing": ("Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"),
     "_layers.transformer": ("Transformer", "TransformerDecoder", "TransformerEncoder"),
     "_layers.transformer_blocks": ("TransformerDecoderLayer", "TransformerEncoderLayer"),
+    "attention": (),
     "init": (),
+    "modules": (),
     "parameter": (),
     "utils": (),
 }  # fmt: skip
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fatwood.nn import attention as attention
     from fatwood.nn import init, parameter, utils
+    from fatwood.nn import modules as modules
     from fatwood.nn._layers.cells import GRUCell, LSTMCell, RNNCell
     from fatwood.nn._layers.conv import Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
     from fatwood.nn._layers.losses import (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fatwood._native import Parameter, initial
 from fatwood.nn import functional as F
-from fatwood.nn._layer import Layer
+from fatwood.nn._layer import Layer, refill
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,8 +61,12 @@ class PReLU(Layer):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        self.num_parameters = num_parameters
+        self.num_parameters, self.init = num_parameters, init
         self.weight = Parameter(initial(num_parameters, device, dtype, value=init))
+
+    def reset_parameters(self) -> None:
+        """Sets the state to new initial values, in place."""
+        refill(self.init, self.weight)
 
     def forward(self, input: TensorLike) -> Tensor:
         return F.prelu(input, self.weight)

@@ -6,7 +6,7 @@ from fatwood._errors import InvalidTypeError, InvalidValueError
 from fatwood._native import DType, Parameter, initial, ones
 from fatwood._native.ops import cat, where
 from fatwood.nn import functional as F
-from fatwood.nn._layer import Layer
+from fatwood.nn._layer import Layer, refill
 from fatwood.nn._linear import Linear
 
 TYPE_CHECKING = False
@@ -64,6 +64,17 @@ class MultiheadAttention(Layer):
             self.register_parameter(name, None if extra is None else Parameter(extra))
         self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
         self.out_proj.bias = zeros(embed_dim)
+
+    def _reset_parameters(self) -> None:
+        from fatwood.nn import init
+
+        for weight in (self.in_proj_weight, self.q_proj_weight, self.k_proj_weight, self.v_proj_weight):
+            if weight is not None:
+                init.xavier_uniform_(weight)
+        for extra in (self.bias_k, self.bias_v):
+            if extra is not None:
+                init.xavier_normal_(extra)
+        refill(0, self.in_proj_bias, self.out_proj.bias)
 
     def forward(
         self,

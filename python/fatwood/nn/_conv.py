@@ -5,7 +5,7 @@ from __future__ import annotations
 from fatwood._errors import InvalidValueError
 from fatwood._native import Parameter, initial
 from fatwood.nn import functional as F
-from fatwood.nn._layer import Layer, for_each_dimension, init_bound
+from fatwood.nn._layer import Layer, for_each_dimension, init_bound, redraw
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,11 +60,19 @@ class _Conv(Layer):
         self.weight = Parameter(initial((rows, columns // groups, *self.kernel_size), device, dtype, bound=bound))
         self.register_parameter("bias", Parameter(initial(out_channels, device, dtype, bound=bound)) if bias else None)
 
+    def reset_parameters(self) -> None:
+        """Sets the state to new initial values, in place."""
+        redraw(self.weight.numel() // max(len(self.weight), 1), self.weight, self.bias)
+
     def forward(self, input: TensorLike) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def _conv_forward(self, input: TensorLike, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """Private in torch too, but subclasses of its layers call and override it."""
         padding = self.padding
         if self.padding_mode != "zeros" and padding != "valid":
             input, padding = F.pad(input, self._pad_widths(), self.padding_mode), "valid"
-        return type(self)._function(input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
+        return type(self)._function(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def _pad_widths(self) -> list[int]:
         """The padding in the order that `F.pad` takes: before and after, last dimension first."""

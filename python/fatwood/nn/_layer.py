@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import ClassVar
 
+    from fatwood._native import Tensor
+
 
 class Layer(Module):
     """A module whose `repr` shows the attributes that `_repr_fields` names."""
@@ -37,3 +39,21 @@ def for_each_dimension(name: str, value: int | Sequence[int], dims: int) -> tupl
 def init_bound(fan_in: int) -> float:
     """The bound of the uniform distribution that PyTorch draws a layer's initial weights from."""
     return float(fan_in**-0.5) if fan_in > 0 else 0.0
+
+
+def redraw(fan_in: int, *tensors: Tensor | None) -> None:
+    """Fills the tensors in place from that uniform distribution."""
+    from fatwood.nn import init
+
+    for tensor in tensors:
+        if tensor is not None:
+            init.uniform_(tensor, -init_bound(fan_in), init_bound(fan_in))
+
+
+def refill(value: float, *tensors: Tensor | None) -> None:
+    """Fills the tensors in place with `value`."""
+    from fatwood.nn import init
+
+    for tensor in tensors:
+        if tensor is not None:
+            init.constant_(tensor, value)

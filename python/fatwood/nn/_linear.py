@@ -5,7 +5,7 @@ from __future__ import annotations
 from fatwood._errors import InvalidValueError
 from fatwood._native import Parameter, initial
 from fatwood.nn import functional as F
-from fatwood.nn._layer import Layer, init_bound
+from fatwood.nn._layer import Layer, init_bound, redraw, refill
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,6 +34,10 @@ class Linear(Layer):
         bound = init_bound(in_features)
         self.weight = Parameter(initial((out_features, in_features), device, dtype, bound=bound))
         self.register_parameter("bias", Parameter(initial(out_features, device, dtype, bound=bound)) if bias else None)
+
+    def reset_parameters(self) -> None:
+        """Sets the state to new initial values, in place."""
+        redraw(self.in_features, self.weight, self.bias)
 
     def forward(self, input: TensorLike) -> Tensor:
         return F.linear(input, self.weight, self.bias)
@@ -83,6 +87,13 @@ class Embedding(Layer):
         layer = cls(weight.shape[0], weight.shape[1], padding_idx, max_norm, norm_type)
         layer.weight = weight
         return layer
+
+    def reset_parameters(self) -> None:
+        """Sets the state to new initial values, in place."""
+        from fatwood.nn import init
+
+        init.normal_(self.weight)
+        refill(0, None if self.padding_idx is None else self.weight[self.padding_idx])
 
     def forward(self, input: TensorLike) -> Tensor:
         return F.embedding(

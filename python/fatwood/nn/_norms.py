@@ -5,7 +5,7 @@ from __future__ import annotations
 from fatwood._errors import InvalidValueError
 from fatwood._native import Buffer, Parameter, initial
 from fatwood.nn import functional as F
-from fatwood.nn._layer import Layer, as_tuple
+from fatwood.nn._layer import Layer, as_tuple, refill
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 class _Norm(Layer):
     weight: Parameter | None
     bias: Parameter | None
+
+    def reset_parameters(self) -> None:
+        """Sets the state to new initial values, in place."""
+        refill(1, self.weight)
+        refill(0, getattr(self, "bias", None))
 
     def _add_affine(self, shape: Sizes, device: DeviceLike | None, dtype: DTypeLike | None, **wanted: bool) -> None:
         for name, is_wanted in wanted.items():
@@ -121,6 +126,15 @@ class _RunningNorm(_Norm):
         }
         for name, values in statistics.items():
             self.register_buffer(name, Buffer(values) if track_running_stats else None)
+
+    def reset_running_stats(self) -> None:
+        """Forgets the batches that it has seen."""
+        refill(0, self.running_mean, self.num_batches_tracked)
+        refill(1, self.running_var)
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        super().reset_parameters()
 
     def _check_rank(self, input: TensorLike) -> None:
         if input.ndim not in self._ranks:

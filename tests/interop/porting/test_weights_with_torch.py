@@ -84,3 +84,33 @@ def test_weight_norm_has_torchs_state_and_results(is_legacy, dim):
         nn.utils.parametrize.remove_parametrizations(ours, "weight")
     assert (type(ours), list(ours.state_dict())) == (nn.Conv1d, ["bias", "weight"])
     assert_close(ours(x), expected, slack=100)
+
+
+RESETTABLE = {
+    "Linear": (50, 2000),
+    "Embedding": (90, 90, 0),
+    "Conv2d": (6, 2000, 3, 1, 0, 1, 2),
+    "ConvTranspose1d": (4, 2000, 3),
+    "LayerNorm": (3,),
+    "RMSNorm": (3,),
+    "BatchNorm2d": (3,),
+    "InstanceNorm1d": (3,),
+    "PReLU": (2, 0.1),
+    "GRU": (3, 200),
+    "LSTMCell": (3, 200),
+    "MultiheadAttention": (400, 2, 0, True, True),
+}
+
+
+@pytest.mark.parametrize("name", RESETTABLE)
+def test_reset_parameters_draws_as_torchs_does(name):
+    states = []
+    for library in (fw, torch):
+        library.manual_seed(0)
+        layer = getattr(library.nn, name)(*RESETTABLE[name])
+        states.append({key: tensor.fill_(7).numpy() for key, tensor in layer.state_dict().items()})
+        layer._reset_parameters() if name == "MultiheadAttention" else layer.reset_parameters()
+    for key, expected in states[1].items():
+        found, wanted = (np.quantile(one, [0.1, 0.3, 0.7, 0.9]) for one in (states[0][key], expected))
+        np.testing.assert_allclose(found, wanted, atol=0.15 * np.ptp(wanted), err_msg=key)
+        assert states[0][key].flat[0] == 0 or expected.flat[0] != 0

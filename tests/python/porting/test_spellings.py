@@ -143,3 +143,26 @@ def test_markers_for_torchs_compilers_change_nothing():
     assert checkpoint(sorted, [1, 2], reverse=True, use_reentrant=False) == [2, 1]
     with pytest.raises(AssertionError, match="too wide"):
         fw._assert(fw.ones(()) < 0, "too wide")
+
+
+def test_probes_say_no_and_switches_can_be_set(monkeypatch):
+    assert not any(probe() for probe in (fw.onnx.is_in_onnx_export, fw.backends.mps.is_available))
+    monkeypatch.setattr(fw.backends.cudnn, "benchmark", True)
+    monkeypatch.setattr(fw.backends.cuda.matmul, "allow_tf32", True)
+    with fw.nn.attention.sdpa_kernel(fw.nn.attention.SDPBackend.FLASH_ATTENTION):
+        assert not fw.backends.cudnn.is_available()
+
+
+def test_a_custom_function_with_setup_context_gets_no_context_in_forward():
+    class Power(fw.autograd.Function):
+        @staticmethod
+        def forward(x, exponent):
+            return x**exponent
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.save_for_backward(*inputs, output)
+            seen.append(ctx.needs_input_grad)
+
+    seen = []
+    assert (Power.apply(fw.tensor(3), 2).item(), seen) == (9, [(False, False)])

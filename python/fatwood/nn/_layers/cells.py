@@ -5,7 +5,7 @@ from __future__ import annotations
 from fatwood._errors import InvalidValueError
 from fatwood._native import Parameter, initial, zeros
 from fatwood._native.ops import gru_cell, lstm_cell, rnn_relu_cell, rnn_tanh_cell
-from fatwood.nn._layer import Layer, init_bound
+from fatwood.nn._layer import Layer, init_bound, redraw
 from fatwood.nn._layers.recurrent import check_nonlinearity
 
 TYPE_CHECKING = False
@@ -36,6 +36,10 @@ class _Cell(Layer):
         self.weight_hh = Parameter(initial((rows, hidden_size), device, dtype, bound=bound))
         for name in ("bias_ih", "bias_hh"):
             self.register_parameter(name, Parameter(initial(rows, device, dtype, bound=bound)) if bias else None)
+
+    def reset_parameters(self) -> None:
+        """Sets the state to new initial values, in place."""
+        redraw(self.hidden_size, *self._weights())
 
     def _weights(self) -> tuple[Parameter, Parameter, Parameter | None, Parameter | None]:
         return self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh

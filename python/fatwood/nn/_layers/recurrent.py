@@ -5,7 +5,7 @@ from __future__ import annotations
 from fatwood._errors import InvalidValueError
 from fatwood._native import Parameter, initial, zeros
 from fatwood._native.ops import gru, lstm, rnn_relu, rnn_tanh
-from fatwood.nn._layer import Layer, init_bound
+from fatwood.nn._layer import Layer, init_bound, redraw
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -79,6 +79,10 @@ class RNNBase(Layer):
                 self._all_weights.append(names := [f"{stem}_l{layer}{direction}" for stem in shapes])
                 for name, shape in zip(names, shapes.values(), strict=True):
                     self.register_parameter(name, Parameter(initial(shape, device, dtype, bound=bound)))
+
+    def reset_parameters(self) -> None:
+        """Sets the state to new initial values, in place."""
+        redraw(self.hidden_size, *self.parameters(recurse=False))
 
     @property
     def all_weights(self) -> list[list[Parameter]]:

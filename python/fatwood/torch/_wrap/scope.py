@@ -112,11 +112,15 @@ class Scope:
                         self._trees.append(one._link.pairs)
         self.module, self.device = module, module._device_for(args, self.device)
 
+    def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, made to run in a scope of the current module when torch's backward pass calls it."""
+        return bind(self.module, function)
+
     def checkpoint(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """Torch's activation checkpointing, whose second run of `function` gets a scope too."""
         if options.get("use_reentrant") is None:
             options["use_reentrant"] = False
-        return torch.utils.checkpoint.checkpoint(bind(self.module, function), *args, **options)
+        return torch.utils.checkpoint.checkpoint(self.bind(function), *args, **options)
 
 
 def run(module: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
