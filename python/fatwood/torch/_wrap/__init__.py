@@ -4,6 +4,7 @@
 | --- | --- |
 | `module` | the wrapped module, whose class has the original's methods on top of `torch.nn.Module` |
 | `classes` | derives that class, and makes each of its methods run in a scope |
+| `attributes` | copies the plain attributes, and points them at the wrapped tree |
 | `link`, `pair` | keep the two modules' members, and the two tensors of each member, in step |
 | `scope` | the state of a thread while it runs a wrapped method. Our native functions call it in their own place |
 | `counterparts` | torch's function for each of ours |

@@ -69,11 +69,11 @@ class Link:
                 continue
             pair = None if member is None or role == MODULE else self.pairs.of_slot(self._path(name), member)
             value = pair.tensor if pair else None if member is None else wrap_child(member)
-            wrapped._put(name, role, value)
+            wrapped._wrap_put(name, role, value)
             self._note(name, member, pair)
         if len(known) != len(original._roles):
             for name in known.keys() - original._roles.keys():
-                wrapped._put(name, None, None)
+                wrapped._wrap_put(name, None, None)
                 self._note(name, None, None)
                 del known[name]
         for name, pair in self._own.items():
@@ -90,7 +90,7 @@ class Link:
         if value is None:
             member = pair = None
         elif role == MODULE:
-            if (member := vars(value).get("_original")) is None:
+            if (member := vars(value).get("_wrap_original")) is None:
                 return
             pair = None
         else:
@@ -111,7 +111,7 @@ class Link:
                 for pair in self._own.values():
                     pair.release()
                 return
-            wrapped._update_own()
+            wrapped._wrap_update_own()
             for name, pair in list(self._own.items()):
                 if _members(wrapped, self._both()[0]._roles[name]).get(name) is not pair.tensor:
                     self.push(name)
@@ -127,7 +127,7 @@ class Link:
                 )
         ours = {name: vars(original)[name] for name, role in original._roles.items() if role != NON_PERSISTENT}
         theirs = {
-            name: vars(child).get("_original", child) for name, child in wrapped._modules.items() if child is not None
+            name: vars(child).get("_wrap_original", child) for name, child in wrapped._modules.items() if child is not None
         }
         for name, tensor in (wrapped._parameters | wrapped._buffers).items():
             if name not in wrapped._non_persistent_buffers_set:

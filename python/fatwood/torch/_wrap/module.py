@@ -24,27 +24,30 @@ from fatwood.torch._wrap.scope import run, suspended
 from fatwood.utils.hooks import call_with_hooks
 
 _TORCH_ATTRIBUTES = frozenset(vars(torch.nn.Module())) - {"training"}
-_LINK_ATTRIBUTES = ("_original", "_link", "_wrapper")
+_LINK_ATTRIBUTES = ("_wrap_original", "_wrap_link", "_wrap_wrapper")
 
 
 class Wrapped(torch.nn.Module, nn.Module):
-    """What all wrapped modules share. Torch's methods come before those of `fatwood.nn.Module`."""
+    """What all wrapped modules share. Torch's methods come before those of `fatwood.nn.Module`.
+
+    Its own names start with `_wrap`, since the user's class and its members share the namespace.
+    """
 
     _wraps: ClassVar[Any]
     _parameters: Any
     _buffers: Any
     _modules: Any
     # A copy has memory of its own, and so none of these.
-    _original: nn.Module | None = None
-    _link: Link | None = None
-    _wrapper: Any = None
-    _device = torch.device("cpu")
+    _wrap_original: nn.Module | None = None
+    _wrap_link: Link | None = None
+    _wrap_wrapper: Any = None
+    _wrap_device = torch.device("cpu")
     """Where `to` last put it, which a module without tensors could not tell otherwise."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return run(self, self._call_with_arrays, args, kwargs)
+        return run(self, self._wrap_call_with_arrays, args, kwargs)
 
-    def _call_with_arrays(self, *args: Any, **kwargs: Any) -> Any:
+    def _wrap_call_with_arrays(self, *args: Any, **kwargs: Any) -> Any:
         if any(isinstance(value, np.ndarray) for value in chain(args, kwargs.values())):
             adopt = torch_scope().adopt
             args, kwargs = tuple(map(adopt, args)), {name: adopt(value) for name, value in kwargs.items()}
@@ -52,7 +55,7 @@ class Wrapped(torch.nn.Module, nn.Module):
             return call_with_hooks(self, args, kwargs, partial(torch.nn.Module.__call__, self))
         return torch.nn.Module.__call__(self, *args, **kwargs)
 
-    def _device_for(self, args: tuple[Any, ...], enclosing: Any) -> Any:
+    def _wrap_device_for(self, args: tuple[Any, ...], enclosing: Any) -> Any:
         """Where the tensors go that this module's methods make."""
         for tensor in chain(self._parameters.values(), self._buffers.values()):
             if tensor is not None:
@@ -60,21 +63,21 @@ class Wrapped(torch.nn.Module, nn.Module):
         if enclosing is not None:
             return enclosing
         tensors = (one for one in chain(self.parameters(), self.buffers(), args) if isinstance(one, torch.Tensor))
-        return next((tensor.device for tensor in tensors), self._device)
+        return next((tensor.device for tensor in tensors), self._wrap_device)
 
-    def _update_own(self) -> None:
-        if self._link is not None:
+    def _wrap_update_own(self) -> None:
+        if self._wrap_link is not None:
             with suspended():
-                self._follow(self._link, self._linked_original())
+                self._wrap_follow(self._wrap_link, self._wrap_linked_original())
 
-    def _follow(self, link: Link, original: nn.Module) -> None:
+    def _wrap_follow(self, link: Link, original: nn.Module) -> None:
         if type(original) is not self._wraps:  # A parametrization changes it.
             self.__class__ = _class_for(cast("type", type(original)))
         if original._call_hooks is not self._call_hooks:
             self.__dict__["_call_hooks"] = original._call_hooks
-        link.update(self._wrapper.wrap)
+        link.update(self._wrap_wrapper.wrap)
 
-    def _update_all(self) -> list[Wrapped]:
+    def _wrap_update_all(self) -> list[Wrapped]:
         """Makes each wrapped module in this tree catch up with its original, and lists them."""
         found, seen, waiting = [], {id(None)}, [self]
         while waiting:
@@ -82,12 +85,12 @@ class Wrapped(torch.nn.Module, nn.Module):
                 seen.add(id(module))
                 if isinstance(module, Wrapped):
                     found.append(module)
-                    if module._link is not None:
-                        module._follow(module._link, module._linked_original())
+                    if module._wrap_link is not None:
+                        module._wrap_follow(module._wrap_link, module._wrap_linked_original())
                 waiting += module._modules.values()
         return found
 
-    def _put(self, name: str, role: str | None, value: Any) -> None:
+    def _wrap_put(self, name: str, role: str | None, value: Any) -> None:
         """Sets a member without telling the original, or with no role removes it."""
         own = {MODULE: self._modules, PARAMETER: self._parameters, None: {}}.get(role, self._buffers)
         for members in (self.__dict__, self._parameters, self._buffers, self._modules):
@@ -101,37 +104,37 @@ class Wrapped(torch.nn.Module, nn.Module):
         if hasattr(cls, name) and not isinstance(vars(cls).get(name), Unshadowed):
             setattr(cls, name, Unshadowed(cls, name))
 
-    def _push(self, name: str) -> None:
-        if self._link is not None:
+    def _wrap_push(self, name: str) -> None:
+        if self._wrap_link is not None:
             with suspended():
-                self._link.push(name)
+                self._wrap_link.push(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if issubclass(type(value), Tensor | nn.Module) and not isinstance(value, Wrapped):
             with suspended():
-                if self._original is not None and isinstance(value, nn.Module | Parameter | Buffer):
-                    setattr(self._original, name, value)
-                    self._update_own()
+                if self._wrap_original is not None and isinstance(value, nn.Module | Parameter | Buffer):
+                    setattr(self._wrap_original, name, value)
+                    self._wrap_update_own()
                     return
-                value = Wrapper().wrap(value) if isinstance(value, nn.Module) else share(value).to(self._device)
+                value = Wrapper().wrap(value) if isinstance(value, nn.Module) else share(value).to(self._wrap_device)
         super().__setattr__(name, _without_gradient(value) if name in self._buffers else value)
         if name in self._parameters or name in self._buffers or name in self._modules:
-            self._push(name)
+            self._wrap_push(name)
 
     def register_buffer(self, name: str, tensor: Any, persistent: Any = True) -> None:
         super().register_buffer(name, _without_gradient(tensor), persistent)
-        self._push(name)
+        self._wrap_push(name)
 
     def add_module(self, name: str, module: Any) -> None:
         super().add_module(name, module)
-        self._push(name)
+        self._wrap_push(name)
 
     def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
         """What `to`, `cuda`, `half` and their like call. The original follows, and ties are kept."""
         if isinstance(fn, _Move):
-            return self._move(fn, recurse)
+            return self._wrap_move(fn, recurse)
         with suspended():
-            modules = self._update_all() if recurse else [self]
+            modules = self._wrap_update_all() if recurse else [self]
             places = [
                 (module, members, name, tensor)
                 for module in modules
@@ -140,59 +143,59 @@ class Wrapped(torch.nn.Module, nn.Module):
                 if tensor is not None
             ]
             try:
-                return self._move(_Move(fn), recurse)
+                return self._wrap_move(_Move(fn), recurse)
             finally:
                 first: dict[int, Any] = {}
                 for module, members, name, old in places:
                     members[name] = first.setdefault(id(old), members[name])
-                    if module._link is not None and (pair := module._link.pairs.of_tensor(old)) is not None:
-                        module._link.pairs.retarget(pair, members[name])
+                    if module._wrap_link is not None and (pair := module._wrap_link.pairs.of_tensor(old)) is not None:
+                        module._wrap_link.pairs.retarget(pair, members[name])
 
-    def _move(self, fn: _Move, recurse: bool) -> Any:
+    def _wrap_move(self, fn: _Move, recurse: bool) -> Any:
         super()._apply(fn, recurse)
-        self._move_attributes(fn(torch.empty(0, device=self._device)).device)
+        self._wrap_move_attributes(fn(torch.empty(0, device=self._wrap_device)).device)
         return self
 
-    def _move_attributes(self, device: Any) -> None:
-        if device != self._device:
+    def _wrap_move_attributes(self, device: Any) -> None:
+        if device != self._wrap_device:
             attributes = self.__dict__
             for name in attributes.keys() - _TORCH_ATTRIBUTES:
-                attributes[name] = moved(attributes[name], self._device, device)
-            attributes["_device"] = device
+                attributes[name] = moved(attributes[name], self._wrap_device, device)
+            attributes["_wrap_device"] = device
 
     def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Any]]:
         # `parameters`, `buffers` and `modules` all come through here.
         if torch_scope() is None:
-            self._update_own()
+            self._wrap_update_own()
         return super().named_modules(*args, **kwargs)
 
     def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._update_own()
+        self._wrap_update_own()
         super()._save_to_state_dict(*args, **kwargs)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._update_own()
+        self._wrap_update_own()
         super()._load_from_state_dict(*args, **kwargs)
 
     def _members(self, cls: Any) -> Any:
         """With `_describe`, it makes fatwood's `save` and `load` act on the original."""
-        return self._linked_original()._members(cls)
+        return self._wrap_linked_original()._members(cls)
 
     def _describe(self) -> tuple[object, ...]:
-        return self._linked_original()._describe()
+        return self._wrap_linked_original()._describe()
 
-    def _linked_original(self) -> nn.Module:
-        if self._original is None:
+    def _wrap_linked_original(self) -> nn.Module:
+        if self._wrap_original is None:
             raise InvalidTypeError(
                 f"this {type(self).__name__} is a copy of a wrapped module, and so a torch module with no original; "
                 "fatwood.torch.save_model and load_model take those"
             )
-        return self._original
+        return self._wrap_original
 
     _repr_html_ = None  # type: ignore[assignment]
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        self._update_own()
+        self._wrap_update_own()
         state = {
             name: value for name, value in torch.nn.Module.__getstate__(self).items() if name not in _LINK_ATTRIBUTES
         }
@@ -237,14 +240,14 @@ class _ParameterList(Wrapped, torch.nn.ParameterList, nn.ParameterList):
     def __getitem__(self, index: Any) -> Any:
         return torch.nn.ParameterList(list(self)[index]) if isinstance(index, slice) else super().__getitem__(index)
 
-    def _put(self, name: str, role: str | None, value: Any) -> None:
-        super()._put(name, role, value)
+    def _wrap_put(self, name: str, role: str | None, value: Any) -> None:
+        super()._wrap_put(name, role, value)
         self._size = len(self._parameters)
 
 
 class _ParameterDict(Wrapped, torch.nn.ParameterDict, nn.ParameterDict):
-    def _put(self, name: str, role: str | None, value: Any) -> None:
-        super()._put(name, role, value)
+    def _wrap_put(self, name: str, role: str | None, value: Any) -> None:
+        super()._wrap_put(name, role, value)
         if role == PARAMETER:
             self._keys[name] = None
         else:
@@ -292,12 +295,12 @@ class Wrapper:
             made: list[Wrapped] = []
             wrapped = self._wrap_members(original, made)
             # An attribute may refer to any member of the tree, so these come second.
-            device = wrapped._device_for((), None)
+            device = wrapped._wrap_device_for((), None)
             for one in made:
                 self._copy_attributes(one)
-                one._move_attributes(one._device_for((), device))
+                one._wrap_move_attributes(one._wrap_device_for((), device))
             for one in made:
-                one._link.watch()  # type: ignore[union-attr]
+                one._wrap_link.watch()  # type: ignore[union-attr]
             return wrapped
 
     def _wrap_members(self, original: nn.Module, made: list[Wrapped]) -> Wrapped:
@@ -307,13 +310,13 @@ class Wrapper:
         if wrapped is None:
             wrapped = self._done[id(original)] = _blank(type(original))
             link = Link(original, wrapped, self._pairs)
-            vars(wrapped).update(_original=original, _link=link, _wrapper=self, training=original.training)
+            vars(wrapped).update(_wrap_original=original, _wrap_link=link, _wrap_wrapper=self, training=original.training)
             made.append(wrapped)
             link.update(partial(self._wrap_members, made=made))
         return wrapped
 
     def _copy_attributes(self, wrapped: Wrapped) -> None:
-        original = wrapped._linked_original()
+        original = wrapped._wrap_linked_original()
         for name, value in vars(original).items():
             if name != "_roles" and name not in original._roles:
                 if name in _TORCH_ATTRIBUTES or name in _LINK_ATTRIBUTES:

@@ -106,11 +106,11 @@ class Scope:
         """Makes `module` the current one. At first sight, it and all under it catch up with their originals."""
         if id(module) not in self._updated:
             with suspended():
-                for one in module._update_all():
+                for one in module._wrap_update_all():
                     self._updated.add(id(one))
-                    if one._link is not None and one._link.pairs not in self._trees:
-                        self._trees.append(one._link.pairs)
-        self.module, self.device = module, module._device_for(args, self.device)
+                    if one._wrap_link is not None and one._wrap_link.pairs not in self._trees:
+                        self._trees.append(one._wrap_link.pairs)
+        self.module, self.device = module, module._wrap_device_for(args, self.device)
 
     def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, made to run in a scope of the current module when torch's backward pass calls it."""
