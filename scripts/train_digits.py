@@ -1,4 +1,4 @@
-"""Trains the classifier of `fatwood.demo` with a torch optimizer that works on its Parameters in place.
+"""Trains the classifier of `fatwood.demo` with torch, through `fatwood.torch.wrap`.
 
 The data is scikit-learn's copy of the test set of "Optical Recognition of Handwritten Digits", by E. Alpaydin and
 C. Kaynak (UCI Machine Learning Repository, CC BY 4.0). A random fifth is held out, so the same people wrote the
@@ -21,27 +21,14 @@ CREDIT = {
 BATCH = 64
 
 
-def torch_twin(model: DigitClassifier) -> torch.nn.Module:
-    """The same layers in torch, over the model's own memory."""
-    nn = torch.nn
-    twin = nn.Sequential(
-        *(nn.Conv2d(1, 32, 3, padding=1, bias=False), nn.BatchNorm2d(32), nn.ReLU()),
-        *(nn.Conv2d(32, 64, 3, padding=1, bias=False), nn.BatchNorm2d(64), nn.ReLU()),
-        *(nn.MaxPool2d(2), nn.Flatten(), nn.Dropout(0.3), nn.Linear(64 * 4 * 4, 10)),
-    )
-    shared = {name: slot.torch() for name, slot in model.layers.state_dict(keep_vars=True).items()}
-    twin.load_state_dict(shared, assign=True)
-    return twin
-
-
 def train(model: DigitClassifier, images: torch.Tensor, labels: torch.Tensor, epochs: int) -> None:
-    twin = torch_twin(model)
-    optimizer = torch.optim.AdamW(twin.parameters(), weight_decay=0.05)
+    wrapped = fw.torch.wrap(model)
+    optimizer = torch.optim.AdamW(wrapped.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=epochs * -(-len(images) // BATCH))
     for _ in range(epochs):
         for batch in torch.randperm(len(images)).split(BATCH):
             optimizer.zero_grad()
-            logits = twin(images[batch, None] / 16)
+            logits = wrapped(images[batch])
             torch.nn.functional.cross_entropy(logits, labels[batch].long(), label_smoothing=0.05).backward()
             optimizer.step()
             schedule.step()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 PARAMETER, BUFFER, NON_PERSISTENT, MODULE = "parameter", "buffer", "non-persistent buffer", "module"
 _PLAIN_TYPES = {bool, int, float, str, tuple, list, dict, type(None), Tensor}
 
-before_state_is_read: dict[int, list[Callable[[], None]]] = {}
+before_state_is_read: dict[int, list[Callable[[bool], None]]] = {}
 """By a module's id, what `fatwood.torch.wrap` must do first, so that the state is never older than the training."""
 
 
@@ -83,6 +83,10 @@ class Tree:
         tree = super().__new__(cls)
         vars(tree)["_roles"] = {}
         return tree
+
+    def __getstate__(self) -> object:
+        self._settle()
+        return super().__getstate__()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _roles=dict(state["_roles"]))
@@ -155,9 +159,9 @@ class Tree:
         attributes = vars(self)
         return [(name, attributes[name]) for name in self._roles if isinstance(attributes[name], cls)]
 
-    def _settle(self) -> None:
+    def _settle(self, strict: bool = True) -> None:
         for settle in tuple(before_state_is_read.get(id(self), ())):
-            settle()
+            settle(strict)
 
     def _own_state(self) -> list[tuple[str, Tensor]]:
         self._settle()
@@ -228,6 +232,7 @@ class Tree:
     def _named(self, cls: type[Slot], prefix: str, recurse: bool, unique: bool) -> Iterator[tuple[str, Slot]]:
         seen = set()
         for path, module in self.named_modules(prefix, unique) if recurse else [(prefix, self)]:
+            module._settle(strict=False)
             for name, slot in module._members(cls):
                 if not unique or slot._identity not in seen:
                     seen.add(slot._identity)

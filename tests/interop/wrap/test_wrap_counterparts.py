@@ -65,6 +65,7 @@ def cell(gates, state):
 
 EXAMPLES = {
     "clamp": (floats(2, 2), 0.3, 0.5),
+    "from_dlpack": (floats(2),),
     "gru": recurrent(3, STATE),
     "gru_cell": cell(3, STATE[0]),
     "interpolate": (floats(1, 1, 2, 2), (3, 3)),
@@ -119,6 +120,7 @@ def assert_same(result, expected, values=True):
             assert (one.shape, one.dtype) == (other.shape, other.dtype)
 
 
+@pytest.mark.filterwarnings("ignore:To copy construct from a tensor")
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_gives_the_same_in_a_wrapped_module(name):
     function = FUNCTIONS[name]
@@ -144,6 +146,7 @@ LAYERS = [
     if isinstance(cls := getattr(nn, name), type) and issubclass(cls, nn.Module) and name not in NOT_CALLED
 ]
 BUILDERS = {
+    "KLDivLoss": lambda: nn.KLDivLoss(reduction="batchmean"),
     "Transformer": lambda: nn.Transformer(2, 1, 1, 1, 4),
     "TransformerDecoder": lambda: nn.TransformerDecoder(nn.TransformerDecoderLayer(2, 1, 4), 1),
     "TransformerEncoder": lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer(2, 1, 4), 1),

@@ -233,6 +233,13 @@ def test_float32_input_runs_on_half_precision_weights():
     torch.testing.assert_close(wrapped.eval()(x), model.eval()(x.numpy()).torch(), rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute")
+def test_torchs_compiler_leaves_it_working():
+    wrapped = fw.torch.wrap(Calls(lambda self, x: cat([self.weight * x, TABLE])))
+    torch.compile(lambda x: wrapped(x + 1).sum(), backend="eager")(torch.ones(3)).backward()
+    assert wrapped.weight.grad.tolist() == [2, 2, 2]
+
+
 def test_autocast_applies():
     wrapped = fw.torch.wrap(tagger(fw))
     with torch.autocast("cpu", torch.bfloat16):

@@ -202,6 +202,12 @@ def test_two_wrapped_modules_of_one_original_stay_in_step(model, wrapped, path):
     assert_saves(model, other, path)
 
 
+@pytest.mark.parametrize("read", [lambda one: next(one.parameters()), lambda one: copy.deepcopy(one).embed.weight])
+def test_each_way_to_the_originals_state_sees_memory_that_torch_swapped(model, wrapped, read):
+    replace_data(wrapped)
+    assert read(model).tolist() == wrapped.embed.weight.tolist()
+
+
 def test_the_last_change_of_a_dropped_wrapped_module_is_saved(model):
     expected = (model.embed.weight / 2).tolist()
     wrapped = fw.torch.wrap(model)

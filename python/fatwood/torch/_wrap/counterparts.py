@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache, partial
 from inspect import Parameter, signature
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -48,6 +49,8 @@ def counterpart(function: Any) -> Callable[..., Any]:
         raise InvalidTypeError(f"torch has no {name}(), so a wrapped module cannot call it")
     parameters = signature(function).parameters
     positional = [key for key, one in parameters.items() if one.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+    required = sum(parameters[key].default is Parameter.empty for key in positional)
+    flags = {key: one.default for key, one in parameters.items() if one.default is None or one.default is False}
     is_variadic = any(one.kind is Parameter.VAR_POSITIONAL for one in parameters.values())
     is_factory = "device" in parameters and not name.endswith("_like")
     takes_weights = _is_layer(function) and "weight" in parameters and name != "embedding"
@@ -64,8 +67,11 @@ def counterpart(function: Any) -> Callable[..., Any]:
             named["device"] = device
         if adapt is not None:
             adapt(named)
-        # Overloads and torch's own names for the arguments may differ, so each is passed as it came.
-        leading = [] if rest else [key for key in positional[: len(args)] if key not in _KEYWORD_ONLY]
+        # Torch leaves some arguments out of an overload where we default them to None.
+        named = {key: value for key, value in named.items() if value is not flags.get(key, Parameter.empty)}
+        # Its names differ here and there too, so only what is optional and came by name, or must, goes by name.
+        given = [] if rest else positional[: max(len(args), required)]
+        leading = list(takewhile(lambda key: key in named and key not in _KEYWORD_ONLY, given))
         run = partial(_call, target, rest, leading)
         return _with_cast_weights(run, named) if takes_weights else run(named)
 
@@ -74,7 +80,7 @@ def counterpart(function: Any) -> Callable[..., Any]:
 
 def _call(target: Any, args: tuple[Any, ...], leading: list[str], named: Arguments) -> Any:
     keywords = dict(named)
-    return target(*args, *[keywords.pop(key) for key in leading if key in keywords], **keywords)
+    return target(*args, *[keywords.pop(key) for key in leading], **keywords)
 
 
 def _with_cast_weights(run: Callable[[Arguments], Any], named: Arguments) -> Any:
@@ -119,11 +125,17 @@ def _as_sequence(key: str, named: Arguments) -> None:
         named[key] = (named[key],)
 
 
+def _all_dimensions_by_default(named: Arguments) -> None:
+    if named.get("dim") is None and isinstance(input := named.get("input"), torch.Tensor):
+        named["dim"] = tuple(range(input.ndim)) or 0
+
+
 _ADAPTERS: dict[str, Callable[[Arguments], None]] = {
     "matmul": _promote_operands,
     "bmm": _promote_operands,
     "maximum": _numbers_as_tensors,
     "minimum": _numbers_as_tensors,
+    "logsumexp": _all_dimensions_by_default,
     "full": partial(_as_sequence, "size"),
     "reshape": partial(_as_sequence, "shape"),
     "layer_norm": partial(_as_sequence, "normalized_shape"),

@@ -52,7 +52,7 @@ class Link:
         self._own: dict[str, Pair] = {}
 
     def watch(self) -> None:
-        """Has the original call `settle` before it is saved, loaded or moved."""
+        """Has the original call `settle` before its state is listed, copied, saved, loaded or moved."""
         key = id(original := self._original())
         if key not in before_state_is_read:
             before_state_is_read[key] = []
@@ -102,8 +102,8 @@ class Link:
         vars(original)[name] = member
         self._note(name, member, pair)
 
-    def settle(self) -> None:
-        """Brings the original's state up to date, or raises if the wrapped module has state that it cannot hold."""
+    def settle(self, strict: bool) -> None:
+        """Brings the original's state up to date. If `strict`, raises where it cannot hold the wrapped module's."""
         with suspended():
             wrapped = self._wrapped()
             if wrapped is None:
@@ -112,6 +112,8 @@ class Link:
                     pair.release()
                 return
             wrapped._wrap_update_own()
+            if not strict:
+                return
             for name, pair in list(self._own.items()):
                 if _members(wrapped, self._both()[0]._roles[name]).get(name) is not pair.tensor:
                     self.push(name)
@@ -127,7 +129,9 @@ class Link:
                 )
         ours = {name: vars(original)[name] for name, role in original._roles.items() if role != NON_PERSISTENT}
         theirs = {
-            name: vars(child).get("_wrap_original", child) for name, child in wrapped._modules.items() if child is not None
+            name: vars(child).get("_wrap_original", child)
+            for name, child in wrapped._modules.items()
+            if child is not None
         }
         for name, tensor in (wrapped._parameters | wrapped._buffers).items():
             if name not in wrapped._non_persistent_buffers_set:

@@ -149,7 +149,7 @@ class Wrapped(torch.nn.Module, nn.Module):
                 for module, members, name, old in places:
                     members[name] = first.setdefault(id(old), members[name])
                     if module._wrap_link is not None and (pair := module._wrap_link.pairs.of_tensor(old)) is not None:
-                        module._wrap_link.pairs.retarget(pair, members[name])
+                        module._wrap_link.pairs.retarget(pair, members[name]).pin()
 
     def _wrap_move(self, fn: _Move, recurse: bool) -> Any:
         super()._apply(fn, recurse)
@@ -310,7 +310,9 @@ class Wrapper:
         if wrapped is None:
             wrapped = self._done[id(original)] = _blank(type(original))
             link = Link(original, wrapped, self._pairs)
-            vars(wrapped).update(_wrap_original=original, _wrap_link=link, _wrap_wrapper=self, training=original.training)
+            vars(wrapped).update(
+                _wrap_original=original, _wrap_link=link, _wrap_wrapper=self, training=original.training
+            )
             made.append(wrapped)
             link.update(partial(self._wrap_members, made=made))
         return wrapped

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 import torch
@@ -34,7 +35,7 @@ class Pair:
         """The number of names under which it is registered, which is more than one if it is tied."""
         self.is_shared = False
         """False while torch's tensor is somewhere that we cannot view, such as on the meta device."""
-        self._trains = slot.requires_grad
+        self._trains, self._lock = slot.requires_grad, threading.RLock()
         self._note_places()
 
     @classmethod
@@ -55,11 +56,16 @@ class Pair:
         """Makes the slot view the memory of `tensor`, if it can."""
         self.tensor = tensor
         self.is_shared = type(tensor) in (torch.Tensor, torch.nn.Parameter) and self._view(tensor)
-        if self.is_shared and tensor.is_cpu and not tensor.is_shared() and not tensor.is_inference():
-            # Torch frees a storage's memory when it resizes or moves it, so the storage that we view must be one that
-            # the module no longer uses.
-            tensor.data = self.slot.torch()
         self._note_places()
+
+    def pin(self) -> None:
+        """Keeps torch from freeing the memory that the slot views, as it would to move it to another process.
+
+        Only for a tensor whose storage nobody else manages.
+        """
+        tensor = self.tensor
+        if self.is_shared and tensor.is_cpu and not tensor.is_shared() and not tensor.is_inference():
+            tensor.data = self.slot.torch()
 
     def _view(self, tensor: Any) -> bool:
         if not (tensor.is_cpu or tensor.is_cuda) or _place(tensor) is None:
@@ -78,6 +84,10 @@ class Pair:
 
     def update(self, name: str) -> None:
         """Brings the side that did not change up to date."""
+        with self._lock:
+            self._update(name)
+
+    def _update(self, name: str) -> None:
         tensor = self.tensor
         ours_changed, theirs_changed = _place(self.slot) != self._ours, _place(tensor) != self._theirs
         if ours_changed and (theirs_changed or not self.is_shared):

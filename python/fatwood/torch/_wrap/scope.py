@@ -125,6 +125,8 @@ class Scope:
 
 def run(module: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Calls `function` as a method of the wrapped `module`, in this thread's scope or else in a new one."""
+    if torch.compiler.is_dynamo_compiling():  # It cannot see into our native functions.
+        return torch.compiler.disable(run)(module, function, args, kwargs)
     scope = torch_scope()
     if scope is None:
         result = _run_outermost(module, function, args, kwargs)
