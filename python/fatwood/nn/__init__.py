@@ -40,15 +40,20 @@ from fatwood.nn._pools import (
 )
 
 __all__ = [
-    "ELU", "GELU", "GRU", "LSTM", "RNN", "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d",
-    "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AdaptiveMaxPool3d", "AvgPool1d", "AvgPool2d", "AvgPool3d", "BatchNorm1d",
-    "BatchNorm2d", "BatchNorm3d", "Buffer", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d",
-    "ConvTranspose3d", "Dropout", "Embedding", "Flatten", "GRUCell", "GroupNorm", "Hardsigmoid", "Hardswish",
+    "CELU", "ELU", "GELU", "GLU", "GRU", "LSTM", "RNN", "SELU", "AdaptiveAvgPool1d", "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AdaptiveMaxPool3d", "AlphaDropout", "AvgPool1d",
+    "AvgPool2d", "AvgPool3d", "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "Buffer", "ChannelShuffle", "CircularPad1d",
+    "CircularPad2d", "CircularPad3d", "ConstantPad1d", "ConstantPad2d", "ConstantPad3d", "Conv1d", "Conv2d", "Conv3d",
+    "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d",
+    "Embedding", "EmbeddingBag", "Flatten", "Fold", "GRUCell", "GroupNorm", "Hardshrink", "Hardsigmoid", "Hardswish",
     "Hardtanh", "Identity", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "LSTMCell", "LayerNorm", "LeakyReLU",
-    "Linear", "LogSoftmax", "MaxPool1d", "MaxPool2d", "MaxPool3d", "Mish", "Module", "ModuleDict", "ModuleList",
-    "MultiheadAttention", "PReLU", "Parameter", "ParameterDict", "ParameterList", "RMSNorm", "RNNBase", "RNNCell",
-    "ReLU", "ReLU6", "Sequential", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh", "Upsample", "UpsamplingBilinear2d",
-    "UpsamplingNearest2d", "functional",
+    "Linear", "LogSigmoid", "LogSoftmax", "MaxPool1d", "MaxPool2d", "MaxPool3d", "Mish", "Module", "ModuleDict",
+    "ModuleList", "MultiheadAttention", "PReLU", "Parameter", "ParameterDict", "ParameterList", "PixelShuffle",
+    "PixelUnshuffle", "RMSNorm", "RNNBase", "RNNCell", "ReLU", "ReLU6", "ReflectionPad1d", "ReflectionPad2d",
+    "ReflectionPad3d", "ReplicationPad1d", "ReplicationPad2d", "ReplicationPad3d", "Sequential", "SiLU", "Sigmoid",
+    "Softmax", "Softmax2d", "Softmin", "Softplus", "Softshrink", "Softsign", "Tanh", "Tanhshrink", "Threshold",
+    "Unflatten", "Unfold", "Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad1d", "ZeroPad2d",
+    "ZeroPad3d", "functional",
 ]  # fmt: skip
 __all__ += [
     "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss",
@@ -59,16 +64,30 @@ __all__ += [
 # The names that are imported on first use, which keeps `import fatwood` short. Each key is a module under
 # `fatwood.nn`, and one that lists no names is public itself. Add a name here, to `__all__` and to the imports below.
 _LAZY: dict[str, tuple[str, ...]] = {
+    "_layers.activations": (
+        "CELU", "GLU", "SELU", "Hardshrink", "LogSigmoid", "Softmax2d", "Softmin", "Softshrink", "Softsign",
+        "Tanhshrink", "Threshold",
+    ),
+    "_layers.bags": ("EmbeddingBag",),
     "_layers.cells": ("GRUCell", "LSTMCell", "RNNCell"),
     "_layers.conv": ("Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"),
+    "_layers.dropout": ("AlphaDropout", "Dropout1d", "Dropout2d", "Dropout3d"),
     "_layers.losses": (
         "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss",
         "SmoothL1Loss",
     ),
     "_layers.norms": ("BatchNorm3d", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d"),
+    "_layers.padding": (
+        "CircularPad1d", "CircularPad2d", "CircularPad3d", "ConstantPad1d", "ConstantPad2d", "ConstantPad3d",
+        "ReflectionPad1d", "ReflectionPad2d", "ReflectionPad3d", "ReplicationPad1d", "ReplicationPad2d",
+        "ReplicationPad3d", "ZeroPad1d", "ZeroPad2d", "ZeroPad3d",
+    ),
     "_layers.pools": ("AdaptiveAvgPool3d", "AdaptiveMaxPool3d", "AvgPool3d", "MaxPool3d"),
     "_layers.recurrent": ("GRU", "LSTM", "RNN", "RNNBase"),
-    "_layers.resizing": ("Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"),
+    "_layers.resizing": (
+        "ChannelShuffle", "Fold", "PixelShuffle", "PixelUnshuffle", "Unflatten", "Unfold", "Upsample",
+        "UpsamplingBilinear2d", "UpsamplingNearest2d",
+    ),
     "_layers.transformer": ("Transformer", "TransformerDecoder", "TransformerEncoder"),
     "_layers.transformer_blocks": ("TransformerDecoderLayer", "TransformerEncoderLayer"),
     "attention": (),
@@ -83,8 +102,23 @@ if TYPE_CHECKING:
     from fatwood.nn import attention as attention
     from fatwood.nn import init, parameter, utils
     from fatwood.nn import modules as modules
+    from fatwood.nn._layers.activations import (
+        CELU,
+        GLU,
+        SELU,
+        Hardshrink,
+        LogSigmoid,
+        Softmax2d,
+        Softmin,
+        Softshrink,
+        Softsign,
+        Tanhshrink,
+        Threshold,
+    )
+    from fatwood.nn._layers.bags import EmbeddingBag
     from fatwood.nn._layers.cells import GRUCell, LSTMCell, RNNCell
     from fatwood.nn._layers.conv import Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+    from fatwood.nn._layers.dropout import AlphaDropout, Dropout1d, Dropout2d, Dropout3d
     from fatwood.nn._layers.losses import (
         BCELoss,
         BCEWithLogitsLoss,
@@ -97,9 +131,36 @@ if TYPE_CHECKING:
         SmoothL1Loss,
     )
     from fatwood.nn._layers.norms import BatchNorm3d, InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
+    from fatwood.nn._layers.padding import (
+        CircularPad1d,
+        CircularPad2d,
+        CircularPad3d,
+        ConstantPad1d,
+        ConstantPad2d,
+        ConstantPad3d,
+        ReflectionPad1d,
+        ReflectionPad2d,
+        ReflectionPad3d,
+        ReplicationPad1d,
+        ReplicationPad2d,
+        ReplicationPad3d,
+        ZeroPad1d,
+        ZeroPad2d,
+        ZeroPad3d,
+    )
     from fatwood.nn._layers.pools import AdaptiveAvgPool3d, AdaptiveMaxPool3d, AvgPool3d, MaxPool3d
     from fatwood.nn._layers.recurrent import GRU, LSTM, RNN, RNNBase
-    from fatwood.nn._layers.resizing import Upsample, UpsamplingBilinear2d, UpsamplingNearest2d
+    from fatwood.nn._layers.resizing import (
+        ChannelShuffle,
+        Fold,
+        PixelShuffle,
+        PixelUnshuffle,
+        Unflatten,
+        Unfold,
+        Upsample,
+        UpsamplingBilinear2d,
+        UpsamplingNearest2d,
+    )
     from fatwood.nn._layers.transformer import Transformer, TransformerDecoder, TransformerEncoder
     from fatwood.nn._layers.transformer_blocks import TransformerDecoderLayer, TransformerEncoderLayer
 else:

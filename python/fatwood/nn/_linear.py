@@ -43,6 +43,21 @@ class Linear(Layer):
         return F.linear(input, self.weight, self.bias)
 
 
+def padding_row(padding_idx: int | None, num_embeddings: int) -> int | None:
+    """`padding_idx`, checked and counted from the start."""
+    if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+        raise InvalidValueError(f"padding_idx {padding_idx} is out of range for {num_embeddings} embeddings")
+    return None if padding_idx is None else padding_idx % num_embeddings
+
+
+def pretrained_table(embeddings: Tensor, freeze: bool) -> Parameter:
+    """A parameter over the memory of a matrix."""
+    weight = Parameter(embeddings, requires_grad=not freeze)
+    if weight.ndim != 2:
+        raise InvalidValueError(f"the embeddings must have 2 dimensions, not shape {weight.shape}")
+    return weight
+
+
 class Embedding(Layer):
     """A table of vectors, looked up by id. The row at `padding_idx` starts as zeros."""
 
@@ -62,10 +77,7 @@ class Embedding(Layer):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        if padding_idx is not None:
-            if not -num_embeddings <= padding_idx < num_embeddings:
-                raise InvalidValueError(f"padding_idx {padding_idx} is out of range for {num_embeddings} embeddings")
-            padding_idx %= num_embeddings
+        padding_idx = padding_row(padding_idx, num_embeddings)
         self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
         self.max_norm, self.norm_type = max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
@@ -81,9 +93,7 @@ class Embedding(Layer):
         norm_type: float = 2.0,
     ) -> Self:
         """An embedding over the memory of a matrix."""
-        weight = Parameter(embeddings, requires_grad=not freeze)
-        if weight.ndim != 2:
-            raise InvalidValueError(f"the embeddings must have 2 dimensions, not shape {weight.shape}")
+        weight = pretrained_table(embeddings, freeze)
         layer = cls(weight.shape[0], weight.shape[1], padding_idx, max_norm, norm_type)
         layer.weight = weight
         return layer

@@ -9,7 +9,8 @@ from fatwood.nn._layer import Layer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Callable
+    from typing import Any, ClassVar
 
     from fatwood._native import Tensor
     from fatwood._typing import TensorLike
@@ -37,10 +38,9 @@ class Flatten(Layer):
         return flatten(input, self.start_dim, self.end_dim)
 
 
-class Dropout(Layer):
-    """In training mode, zeroes each element with probability `p` and scales the others up to keep the mean."""
-
+class _Dropout(Layer):
     _repr_fields = ("p", "inplace")
+    _function: ClassVar[Callable[..., Tensor]]
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         if not 0 <= p <= 1:
@@ -48,4 +48,10 @@ class Dropout(Layer):
         self.p, self.inplace = p, inplace
 
     def forward(self, input: TensorLike) -> Tensor:
-        return F.dropout(input, self.p, self.training, self.inplace)
+        return type(self)._function(input, self.p, self.training, self.inplace)
+
+
+class Dropout(_Dropout):
+    """In training mode, zeroes each element with probability `p` and scales the others up to keep the mean."""
+
+    _function = F.dropout

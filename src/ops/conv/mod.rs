@@ -1,5 +1,7 @@
 //! Convolution and pooling. The input is `[batch, channels, ..]`, and may lack the batch.
 
+#[cfg(feature = "python")]
+mod blocks;
 mod convolution;
 mod options;
 mod patches;
@@ -18,10 +20,11 @@ use pool::{Divisor, Pooling};
 /// See [`ops::internal`](super::internal).
 #[cfg(feature = "python")]
 pub(super) mod internal {
+    pub(crate) use super::blocks::{Blocks, fold, unfold};
     pub(crate) use super::convolution::{ConvPadding, conv};
     pub(crate) use super::pool::{Divisor, Pooling, avg_pool, max_pool, max_pool_indices};
     pub(crate) use super::transposed::{TransposedPadding, conv_transpose};
-    pub(crate) use super::window::Window;
+    pub(crate) use super::window::{Window, split_shape};
 }
 
 /// The cross-correlation of `[batch, channels, length]` with `weight`, plus `bias`. The batch may be absent.

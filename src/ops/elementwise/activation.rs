@@ -7,6 +7,9 @@ use crate::ops::kernel::{Real, compute_dtype, dense_floats, dense_or_quantized, 
 use crate::ops::named;
 use crate::tensor::{Array, Shape, Tensor};
 
+pub(super) const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;
+pub(super) const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
+
 /// Calls `$callback!` with every activation. A row is a line of doc, then
 /// `name(argument = default, ...): Variant, formula;`, with a check of the arguments after the formula if it needs one.
 ///
@@ -27,6 +30,11 @@ macro_rules! activation_table {
                     move |x| if x > T::zero() { x } else { x * negative_slope };
                 /// Each element, or `alpha * (exp(x) - 1)` where it is negative.
                 elu(alpha = 1.0): Elu, move |x| if x > T::zero() { x } else { alpha * x.exp_m1() };
+                /// Each element, or `alpha * (exp(x / alpha) - 1)` where it is negative.
+                celu(alpha = 1.0): Celu, move |x| if x > T::zero() { x } else { alpha * (x / alpha).exp_m1() },
+                    check_divisor("alpha", alpha);
+                /// The ELU whose constants keep a mean of 0 and a variance of 1.
+                selu(): Selu, |x| T::of(SELU_SCALE) * if x > T::zero() { x } else { T::of(SELU_ALPHA) * x.exp_m1() };
                 /// `x * sigmoid(x)`.
                 silu(): Silu, silu;
                 /// `x * tanh(softplus(x))`.
@@ -40,12 +48,24 @@ macro_rules! activation_table {
                 /// `log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` passes `threshold`.
                 softplus(beta = 1.0, threshold = 20.0): Softplus,
                     move |x| if x * beta > threshold { x } else { (x * beta).exp().ln_1p() / beta };
+                /// `log(sigmoid(x))`.
+                logsigmoid(): LogSigmoid, |x| x.min_or_nan(T::zero()) - (-x.abs()).exponential().ln_1p();
+                /// `x / (1 + abs(x))`.
+                softsign(): Softsign, |x| x / (T::one() + x.abs());
+                /// `x - tanh(x)`.
+                tanhshrink(): Tanhshrink, |x| x - x.hyperbolic_tangent();
+                /// Each element, or zero where that is within `lambd` of it.
+                hardshrink(lambd = 0.5): Hardshrink, move |x| if x.abs() <= lambd { T::zero() } else { x };
+                /// Each element, moved towards zero by up to `lambd`.
+                softshrink(lambd = 0.5): Softshrink, move |x| x - clamp_to(-lambd, lambd)(x), check_shrinkage(lambd);
             }
             unbound {
                 /// `x` times the standard normal distribution function at `x`.
                 gelu(): Gelu, gelu;
                 /// The approximation of [`gelu`](Self::gelu) by `tanh`.
                 gelu_tanh(): GeluTanh, gelu_tanh;
+                /// Each element, or `value` where it is not greater than `threshold`.
+                threshold(threshold = 0.0, value = 0.0): Threshold, move |x| if x <= threshold { value } else { x };
             }
         }
     };
@@ -102,6 +122,20 @@ fn check_range(min: f64, max: f64) -> Result<()> {
     Ok(())
 }
 
+fn check_divisor(name: &str, value: f64) -> Result<()> {
+    if value == 0.0 {
+        bail!(Value, "{name} cannot be zero");
+    }
+    Ok(())
+}
+
+fn check_shrinkage(lambd: f64) -> Result<()> {
+    if lambd < 0.0 {
+        bail!(Value, "lambd cannot be negative, as {lambd} is");
+    }
+    Ok(())
+}
+
 fn clamp_to<T: Real>(min: T, max: T) -> impl Fn(T) -> T {
     move |x| x.max_or_nan(min).min_or_nan(max)
 }
@@ -126,6 +160,19 @@ fn gelu_tanh<T: Real>(x: T) -> T {
 #[inline(always)]
 fn silu<T: Real>(x: T) -> T {
     x / (T::one() + (-x).exponential())
+}
+
+/// The first half along `dim`, times the sigmoid of the second half.
+#[cfg(feature = "python")]
+pub(crate) fn glu(input: &Tensor, dim: isize) -> Result<Array> {
+    let shape = input.shape();
+    let len = shape[crate::ops::kernel::existing_axis(dim, &shape)?];
+    if !len.is_multiple_of(2) {
+        bail!(Value, "dimension {dim} of shape {shape:?} cannot be halved");
+    }
+    let half = |start: usize| dense_floats(&input.narrow(dim, start as isize, len / 2)?);
+    let (values, gates) = (half(0)?, half(len / 2)?);
+    with_real!(input.dtype(), T => zip([&values, &gates], values.dtype(), |x: T, gate| x * gate.sigmoid()))
 }
 
 /// A leaky ReLU with one slope for all channels, or one for each.

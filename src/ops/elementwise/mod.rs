@@ -22,9 +22,9 @@ use crate::tensor::{Scalar, Tensor};
 /// See [`ops::internal`](super::internal).
 #[cfg(feature = "python")]
 pub(super) mod internal {
-    pub(crate) use super::activation::{Activation, activate, activation_table, prelu};
+    pub(crate) use super::activation::{Activation, activate, activation_table, glu, prelu};
     pub(crate) use super::binary::{Binary, binary, binary_table, logical};
-    pub(crate) use super::dropout::{check_probability, dropout};
+    pub(crate) use super::dropout::{alpha_dropout, check_probability, dropout, dropout_slices};
     pub(crate) use super::in_place::write_back;
     pub(crate) use super::select::{clamp, masked_fill, triangle, where_cond};
     pub(crate) use super::unary::{Unary, unary, unary_table};

@@ -1,5 +1,7 @@
 //! Operations that move elements without computing: indexing, joining, splitting, repeating and padding.
 
+#[cfg(feature = "python")]
+mod bags;
 mod gather;
 mod join;
 mod pad;
@@ -19,6 +21,7 @@ use selection::IndexEntry;
 /// See [`ops::internal`](super::internal).
 #[cfg(feature = "python")]
 pub(super) mod internal {
+    pub(crate) use super::bags::{BagMode, BagOptions, embedding_bag};
     pub(crate) use super::gather::{embedding, gather, index_select};
     pub(crate) use super::join::{cat, stack};
     pub(crate) use super::pad::pad;

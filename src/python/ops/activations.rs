@@ -68,13 +68,61 @@ functions! {
         ops::prelu(&input, &weight)
     }
 
+    /// Each element, or `value` where it is not greater than `threshold`.
+    fn threshold(input: Tensor, threshold: f64, value: f64, inplace: bool) [threshold, value, inplace=false] -> Array {
+        result_or_input(ops::activate(Activation::Threshold { threshold, value }, &input)?, &input, inplace)
+    }
+
+    /// The first half along `dim`, times the sigmoid of the second half.
+    fn glu(input: Tensor, dim: isize) [dim=-1] -> Array {
+        ops::glu(&input, dim)
+    }
+
     /// In `training`, zeroes each element with probability `p` and scales the others up to keep the mean.
     fn dropout(input: Tensor, p: f64, training: bool, inplace: bool) [p=0.5, training=true, inplace=false] -> Array {
-        ops::check_probability(p)?;
-        if training && p > 0.0 {
-            result_or_input(ops::dropout(&input, p)?, &input, inplace)
-        } else {
-            input.array("it")
-        }
+        if_training(&input, p, training, inplace, ops::dropout)
     }
+
+    /// `dropout` of whole channels of `[batch, channels, length]`. The batch may be absent.
+    fn dropout1d(input: Tensor, p: f64, training: bool, inplace: bool) [p=0.5, training=true, inplace=false] -> Array {
+        let leading = up_to_channels(&input, 1)?;
+        if_training(&input, p, training, inplace, |input, p| ops::dropout_slices(input, p, leading))
+    }
+
+    /// `dropout` of whole channels of `[batch, channels, ...]`. As in torch, the batch is always there.
+    fn dropout2d(input: Tensor, p: f64, training: bool, inplace: bool) [p=0.5, training=true, inplace=false] -> Array {
+        if_training(&input, p, training, inplace, |input, p| match input.shape() {
+            shape if shape.len() < 2 => bail!(Value, "it takes at least 2 dimensions, not shape {shape:?}"),
+            _ => ops::dropout_slices(input, p, 2),
+        })
+    }
+
+    /// `dropout` of whole channels of `[batch, channels, depth, height, width]`. The batch may be absent.
+    fn dropout3d(input: Tensor, p: f64, training: bool, inplace: bool) [p=0.5, training=true, inplace=false] -> Array {
+        let leading = up_to_channels(&input, 3)?;
+        if_training(&input, p, training, inplace, |input, p| ops::dropout_slices(input, p, leading))
+    }
+
+    /// The dropout that goes with `selu`, which keeps a mean of 0 and a variance of 1.
+    fn alpha_dropout(input: Tensor, p: f64, training: bool, inplace: bool)
+    [p=0.5, training=false, inplace=false] -> Array {
+        if_training(&input, p, training, inplace, ops::alpha_dropout)
+    }
+}
+
+/// The result of `drop`, or the input itself if nothing is to be dropped.
+fn if_training(
+    input: &Tensor,
+    p: f64,
+    training: bool,
+    inplace: bool,
+    drop: impl FnOnce(&Tensor, f64) -> Result<Array>,
+) -> Result<Array> {
+    ops::check_probability(p)?;
+    if training && p > 0.0 { result_or_input(drop(input, p)?, input, inplace) } else { input.array("it") }
+}
+
+/// How many dimensions come before the last `dims`: the channels, and perhaps a batch.
+fn up_to_channels(input: &Tensor, dims: usize) -> Result<usize> {
+    Ok(ops::split_shape(&input.shape(), dims)?.0.len() + 1)
 }

@@ -99,6 +99,7 @@ pub(super) fn add_modules(parent: &Bound<'_, PyModule>) -> PyResult<()> {
         windows::register_1d,
         windows::register_2d,
         windows::register_3d,
+        windows::register_blocks,
         layers::register_functional,
     ];
     for (name, registers) in [("ops", ops), ("functional", functional)] {

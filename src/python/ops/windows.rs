@@ -1,4 +1,4 @@
-//! The convolutions and poolings of `fatwood.nn.functional`.
+//! The convolutions, poolings and other sliding windows of `fatwood.nn.functional`.
 
 use pyo3::prelude::*;
 
@@ -6,7 +6,7 @@ use super::arguments::{Integers, MaybeRanked, NameOr, OutputSize, Ranked, count}
 use super::functions;
 use crate::Tensor;
 use crate::error::{Result, bail};
-use crate::ops::internal::{self as ops, ConvPadding, Divisor, Pooling, TransposedPadding, Window};
+use crate::ops::internal::{self as ops, Blocks, ConvPadding, Divisor, Pooling, TransposedPadding, Window};
 use crate::tensor::Array;
 
 macro_rules! windows {
@@ -74,6 +74,30 @@ macro_rules! windows {
 windows!(register_1d, 1: conv1d, conv_transpose1d, max_pool1d, avg_pool1d, adaptive_max_pool1d, adaptive_avg_pool1d);
 windows!(register_2d, 2: conv2d, conv_transpose2d, max_pool2d, avg_pool2d, adaptive_max_pool2d, adaptive_avg_pool2d);
 windows!(register_3d, 3: conv3d, conv_transpose3d, max_pool3d, avg_pool3d, adaptive_max_pool3d, adaptive_avg_pool3d);
+
+functions! {
+    register_blocks;
+
+    /// The blocks under a window that slides over images, as `[batch, channels * taps, blocks]`.
+    fn unfold(input: Tensor, kernel_size: Integers, dilation: Integers, padding: Integers, stride: Integers)
+    [kernel_size, dilation=one(), padding=zero(), stride=one()] -> Array {
+        ops::unfold(&input, &blocks(&kernel_size, &dilation, &padding, &stride)?)
+    }
+
+    /// The reverse of `unfold`, to images of `output_size`. Where blocks overlap, they are added.
+    fn fold(
+        input: Tensor, output_size: Integers, kernel_size: Integers, dilation: Integers, padding: Integers,
+        stride: Integers
+    ) [output_size, kernel_size, dilation=one(), padding=zero(), stride=one()] -> Array {
+        let blocks = blocks(&kernel_size, &dilation, &padding, &stride)?;
+        ops::fold(&input, &output_size.for_each("output_size", 2)?, &blocks)
+    }
+}
+
+fn blocks(kernel: &Integers, dilation: &Integers, padding: &Integers, stride: &Integers) -> Result<Blocks> {
+    let (kernel, padding) = (kernel.for_each("kernel_size", 2)?, padding.for_each("padding", 2)?);
+    Ok(Blocks { kernel, padding, window: window(2, stride, dilation)? })
+}
 
 fn zero() -> Integers {
     Integers::single(0)

@@ -5,9 +5,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.utils import rnn as torch_rnn
 
 import fatwood as fw
 from fatwood import nn
+from fatwood.nn.utils import rnn
 from support.arrays import arrays, assert_close, floats, values
 from twins import assert_agree, assert_all_close, few, flags, small, to_torch, twins
 
@@ -108,3 +110,50 @@ def test_both_signatures_take_keywords():
 def test_what_does_not_fit_is_refused(call, message):
     with pytest.raises(fw.Error, match=message):
         call(nn.LSTM(3, 4))
+
+
+def sequences(data, dtype="float64"):
+    return [
+        values((length, 3), dtype, seed)
+        for seed, length in enumerate(data.draw(st.lists(small, min_size=1, max_size=5)))
+    ]
+
+
+@settings(few, max_examples=40)
+@given(flags, st.sampled_from(["left", "right"]), st.sampled_from(["float64", "int64"]), st.data())
+def test_padding_sequences_matches_torch(batch_first, side, dtype, data):
+    parts = sequences(data, dtype)
+    assert_agree((rnn.pad_sequence, torch_rnn.pad_sequence), parts, batch_first, -1.0, side, dtype=dtype)
+    unpacked = rnn.unpack_sequence(rnn.pack_sequence(parts, enforce_sorted=False))
+    assert_all_close(tuple(unpacked), to_torch(tuple(parts)), dtype, 1)
+
+
+@pytest.mark.parametrize(("name", "options"), KINDS[:4])
+@settings(few, max_examples=40)
+@given(flags, flags, flags, st.sampled_from([None, 6]), st.data())
+def test_a_packed_sequence_runs_as_in_torch(name, options, first, both, is_sorted, total, data):
+    parts = sorted(sequences(data), key=len, reverse=True) if is_sorted else sequences(data)
+    layers = twins(name, 3, 5, 2, bidirectional=both, **options)
+
+    def through(utils, layer):
+        def run(x, lengths, hx):
+            packed = utils.pack_padded_sequence(x, lengths, first, is_sorted)
+            output, state = layer(packed, hx)
+            return packed, output, state, utils.pad_packed_sequence(output, first, 0.5, total)
+
+        return run
+
+    x, lengths = rnn.pad_sequence(parts, first).numpy(), np.array([len(part) for part in parts])
+    hx = states(data, layers[0], (2 + 2 * both, len(parts)), "float64")
+    assert_agree((through(rnn, layers[0]), through(torch_rnn, layers[1])), x, lengths, hx, slack=20)
+
+
+def test_a_packed_sequence_is_cast_without_its_indices():
+    packed = rnn.pack_sequence([fw.ones(1, 2), fw.ones(2, 2)], enforce_sorted=False).to("float64")
+    assert [str(one.dtype) for one in packed] == ["float64", "int64", "int64", "int64"]
+
+
+@pytest.mark.parametrize("lengths", [[1, 2], [2, 0], [4, 1], [2], []])
+def test_lengths_that_do_not_fit_are_refused(lengths):
+    with pytest.raises(fw.Error, match="lengths"):
+        rnn.pack_padded_sequence(fw.ones(3, 2, 1), lengths)

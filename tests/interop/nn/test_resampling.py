@@ -1,4 +1,4 @@
-"""Resizing and sampling images, compared with torch."""
+"""Resizing, sampling and rearranging images, compared with torch."""
 
 import itertools
 
@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import fatwood as fw
 from fatwood.nn import functional as F
 from support.arrays import arrays, assert_close, shapes, values
-from twins import assert_agree, few, flags, functions, twins
+from twins import assert_agree, few, flags, functions, planes, sizes, twins
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FACTORS = [0.3, 0.5, 0.7, 1.0, 1.05, 1.5, 1.7, 2, 2.1, 3, 10 / 3]
@@ -121,3 +121,98 @@ def test_a_resize_to_the_same_size_is_a_copy():
 def test_interpolate_refuses_options_that_do_not_fit(options, message):
     with pytest.raises(fw.Error, match=message):
         F.interpolate(fw.ones(1, 1, 3, 3), **options)
+
+
+@pytest.mark.parametrize(
+    ("mode", "dims"), [("bilinear", 2), ("nearest", 2), ("bicubic", 2), ("bilinear", 3), ("nearest", 3)]
+)
+@settings(few, max_examples=80)
+@given(st.sampled_from(["zeros", "border", "reflection"]), st.none() | flags, st.data())
+def test_grid_sample_matches_torch(mode, dims, padding, align_corners, data):
+    # A point halfway between two elements could round either way, and narrow floats hit those.
+    x = data.draw(images(dims, st.sampled_from(["float64", "float32"]) if mode == "nearest" else None))
+    grid = data.draw(arrays((len(x), *data.draw(shapes(dims, dims, 1)), dims), x.dtype.name))
+    assert_agree(functions("grid_sample"), x, grid, mode, padding, align_corners, slack=4)
+
+
+def test_grid_sample_covers_many_points_and_those_far_outside():
+    grid = values((2, 30, 40, 2), "float64")
+    grid[0, 0, :2] = [[1e15, 0], [0, -1e15]]
+    assert_agree(functions("grid_sample"), values((2, 3, 9, 11), "float64"), grid)
+    assert_agree(functions("grid_sample"), values((2, 3, 9, 11), "float64"), np.round(grid * 2) / 2, "nearest")
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_a_point_that_is_not_finite_leaves_the_others_alone(mode, padding):
+    grid = np.float32([[np.nan, 0], [np.inf, -np.inf], [0, 0]]).reshape(1, 1, 3, 2)
+    assert F.grid_sample(fw.ones(1, 1, 5, 5), grid, mode, padding)[0, 0, 0, 2].item() == 1
+
+
+@settings(few, max_examples=60)
+@given(st.integers(2, 3), st.none() | flags, st.data())
+def test_affine_grid_matches_torch(dims, align_corners, data):
+    size = data.draw(shapes(dims + 2, dims + 2, 1))
+    assert_agree(functions("affine_grid"), data.draw(arrays((size[0], dims, dims + 1))), size, align_corners)
+
+
+@few
+@given(st.integers(1, 3), st.sampled_from(["float32", "bfloat16", "int64", "bool"]), st.data())
+def test_shuffles_match_torch(factor, dtype, data):
+    *outer, channels, height, width = data.draw(shapes(3, 5, 1, 3))
+    deep = data.draw(arrays((*outer, channels * factor**2, height, width), dtype))
+    assert_agree(twins("PixelShuffle", factor), deep)
+    assert_agree(twins("ChannelShuffle", factor), deep)
+    assert_agree(twins("PixelUnshuffle", factor), data.draw(arrays((*outer, 2, height * factor, 6), dtype)))
+
+
+@few
+@given(st.tuples(sizes(2, 1, 3), sizes(2, 1, 2), sizes(2, 0, 2), sizes(2, 1, 3)), st.data())
+def test_unfold_and_fold_match_torch(window, data):
+    x = planes(data, 2, 2)
+    assert_agree(twins("Unfold", *window), x)
+    try:
+        shape = F.unfold(x, *window).shape
+    except fw.Error:
+        shape = (8, 1)
+    assert_agree(twins("Fold", x.shape[-2:], *window), data.draw(arrays(shape)))
+
+
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        (lambda x: F.grid_sample(x, fw.ones(0, 2, 3, 2)), (0, 4, 2, 3)),
+        (lambda x: F.pixel_shuffle(x, 2), (0, 1, 8, 8)),
+        (lambda x: F.pixel_unshuffle(x, 2), (0, 16, 2, 2)),
+        (lambda x: F.unfold(x, 2), (0, 16, 9)),
+        (lambda x: F.fold(x.flatten(2), 5, 2), (0, 1, 5, 5)),
+        (lambda x: F.conv_transpose2d(x, fw.ones(4, 3, 2, 2)), (0, 3, 5, 5)),
+        (lambda x: F.instance_norm(x, fw.ones(4), fw.ones(4)), (0, 4, 4, 4)),
+    ],
+)
+def test_an_empty_batch_gives_an_empty_result(call, shape):
+    assert call(fw.ones(0, 4, 4, 4)).shape == shape
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: F.grid_sample(x, fw.ones(1, 2, 2, 3)), "does not fit"),
+        (lambda x: F.grid_sample(x[0], fw.ones(1, 2, 1)), "images or volumes"),
+        (lambda x: F.grid_sample(x[None], fw.ones(1, 1, 1, 1, 3), "bicubic"), "takes 4 dimensions"),
+        (lambda x: F.grid_sample(x, fw.ones(1, 2, 2, 2), padding_mode="wrap"), "padding_mode is"),
+        (lambda x: F.affine_grid(fw.ones(1, 2, 3), (2, 1, 4, 4)), r"theta must have shape \[2, 2, 3\]"),
+        (lambda x: F.affine_grid(fw.ones(1, 2, 3), (1, 1, 2**62, 2**62)), "too large"),
+        (lambda x: F.pixel_shuffle(x, 3), "not a multiple"),
+        (lambda x: F.pixel_shuffle(x, 2**40), "not a multiple"),
+        (lambda x: F.pixel_unshuffle(x, 0), "must be positive"),
+        (lambda x: F.channel_shuffle(x, 3), "equal groups"),
+        (lambda x: F.fold(x[0], 9, 2), "a multiple of 4 rows, and 64 columns"),
+        (lambda x: F.unfold(x, 2**30, padding=2**30), "too large"),
+        (lambda x: F.conv_transpose2d(x, fw.ones(3, 1, 2, 2)), "does not fit a weight"),
+        (lambda x: F.conv_transpose2d(x, fw.ones(4, 1, 2, 2), stride=2**31 - 1), "too large"),
+    ],
+)
+def test_shapes_that_do_not_fit_are_refused(call, message):
+    with pytest.raises(fw.Error, match=message):
+        call(fw.ones(1, 4, 4, 4))

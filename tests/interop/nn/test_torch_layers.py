@@ -46,6 +46,8 @@ def test_a_layer_takes_torchs_arguments(name):
         *[(name, ()) for name in "ReLU ReLU6 GELU SiLU Mish Sigmoid Tanh Hardsigmoid Hardswish Identity PReLU".split()],
         *[("LeakyReLU", (0.2,)), ("ELU", (0.5,)), ("GELU", ("tanh",)), ("Hardtanh", (-2, 0.5)), ("Softplus", (2, 5))],
         *[("Softmax", (1,)), ("LogSoftmax", (-1,)), ("Flatten", ()), ("Flatten", (0, 1))],
+        *[(name, ()) for name in "SELU LogSigmoid Softsign Tanhshrink Hardshrink GLU".split()],
+        *[("CELU", (0.5,)), ("Softshrink", (2,)), ("Threshold", (1, -3)), ("GLU", (0,)), ("Softmin", (1,))],
     ],
 )
 @settings(few, max_examples=30)
@@ -65,6 +67,63 @@ def test_linear_matches_torch(x, outputs, bias):
 def test_embedding_matches_torch(ids, dtype, max_norm, order):
     layers = twins("Embedding", 51, 5, 3, max_norm, order, dtype=dtype)
     assert_agree(layers, np.asarray(np.abs(ids)), dtype=dtype)
+
+
+@few
+@given(st.sampled_from(["sum", "mean", "max"]), st.sampled_from([None, 2, -1]), flags, flags, floats, st.data())
+def test_embedding_bag_matches_torch(mode, padding_idx, has_last, is_weighted, dtype, data):
+    ids = np.abs(data.draw(arrays(shapes(1, 2, 1), st.sampled_from(["int64", "int32"])))) % 5
+    starts = sorted([0, *data.draw(st.lists(st.integers(0, len(ids)), max_size=3)), *[len(ids)] * has_last])
+    offsets = np.array(starts, ids.dtype) if ids.ndim == 1 else None
+    factors = data.draw(arrays(ids.shape, dtype)) if is_weighted and mode == "sum" else None
+    options = {"mode": mode, "include_last_offset": has_last, "padding_idx": padding_idx, "dtype": dtype}
+    layers = twins("EmbeddingBag", 5, 3, data.draw(st.sampled_from([None, 0.7])), **options)
+    assert_agree(layers, ids, offsets, factors, dtype=dtype)
+
+
+@pytest.mark.parametrize("offsets", [[1, 2], [0, 3, 2], [0, 5], [0, -1], [[0]], [0.0], None])
+def test_embedding_bag_refuses_offsets_that_do_not_fit(offsets):
+    with pytest.raises(fw.Error, match="offsets"):
+        nn.EmbeddingBag(5, 3)(fw.arange(4), offsets and fw.tensor(offsets))
+
+
+def test_embedding_bag_takes_a_quantized_table():
+    table, ids = fw.randn(8, 32).quantize(8), np.array([[1, 7], [3, 3]])
+    assert_close(nn.EmbeddingBag.from_pretrained(table)(ids), table.dequantize().numpy()[ids].mean(1))
+
+
+@pytest.mark.parametrize("kind", ["Constant", "Zero", "Reflection", "Replication", "Circular"])
+@settings(few, max_examples=30)
+@given(st.integers(1, 3), st.data())
+def test_a_padding_layer_matches_torch(kind, dims, data):
+    layers = twins(f"{kind}Pad{dims}d", data.draw(sizes(2 * dims, 0, 3)), *[2.5] * (kind == "Constant"))
+    assert_agree(layers, planes(data, dims, 2, 6))
+
+
+@pytest.mark.parametrize(("name", "args"), [("Unflatten", (1, (2, -1))), ("Softmax2d", ())])
+def test_a_layer_over_channels_matches_torch(name, args):
+    assert_agree(twins(name, *args), values((2, 6, 3, 4)))
+
+
+@pytest.mark.parametrize(("dims", "rank"), [(1, 2), (1, 3), (2, 3), (2, 4), (3, 4), (3, 5)])
+def test_dropout_takes_the_channels_that_torch_does(dims, rank):
+    def varying(output):
+        return [dim for dim in range(rank) if np.ptp(np.asarray(output), dim).any()]
+
+    fw.manual_seed(0)
+    torch.manual_seed(0)
+    (ours, theirs), x = twins(f"Dropout{dims}d", 0.5), np.ones((30, 30, 3, 3, 3)[:rank], np.float32)
+    assert varying(ours(x)) == varying(theirs(torch.tensor(x)))
+    assert set(np.unique(ours(x))) == {0, 2}
+    assert_close(ours.eval()(x), x)
+
+
+@pytest.mark.parametrize("p", [0.2, 1.0])
+def test_alpha_dropout_gives_the_values_that_torch_does(p):
+    (ours, theirs), x = twins("AlphaDropout", p), np.full(10_000, 0.7)
+    found, expected = (np.unique(one, return_counts=True) for one in (ours(x), theirs(torch.tensor(x)).numpy()))
+    np.testing.assert_allclose(found[0], expected[0])
+    np.testing.assert_allclose(found[1], expected[1], atol=400)
 
 
 @pytest.mark.parametrize("dims", [1, 2, 3])

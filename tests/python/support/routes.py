@@ -141,6 +141,15 @@ READS = {
     "matmul": lambda tensor: fw.ones(1, ROWS) @ tensor,
     "linear": lambda tensor: F.linear(fw.ones(2, COLUMNS), tensor),
     "conv1d": lambda tensor: F.conv1d(fw.ones(1, COLUMNS, 1), tensor.unsqueeze(2)),
+    "conv_transpose1d": lambda tensor: F.conv_transpose1d(fw.ones(1, ROWS, 1), tensor.unsqueeze(2)),
+    "interpolate": lambda tensor: F.interpolate(tensor[None], 7),
+    "grid_sample": lambda tensor: F.grid_sample(tensor[None, :, None], fw.zeros(1, 1, 1, 2)),
+    "unfold": lambda tensor: F.unfold(tensor[None], 1),
+    "pixel_shuffle": lambda tensor: F.pixel_shuffle(tensor[:, None], 2),
+    "embedding_bag": lambda tensor: F.embedding_bag(_ALL_ROWS.reshape(-1, 4), tensor),
+    "recurrent cell": lambda tensor: fw.rnn_relu_cell(
+        fw.ones(1, COLUMNS), fw.zeros(1, ROWS), tensor, fw.zeros(ROWS, ROWS)
+    ),
     "pooling": lambda tensor: F.avg_pool1d(tensor, 2),
     "layer_norm": lambda tensor: F.layer_norm(fw.arange(ROWS * COLUMNS).float().view(SHAPE), SHAPE, tensor),
     "attention": lambda tensor: F.scaled_dot_product_attention(fw.ones(1, 1), fw.ones(ROWS, 1), tensor),

@@ -1,5 +1,6 @@
-//! The layers whose arguments take more than converting: resampling and recurrent ones.
+//! The layers whose arguments take more than converting: bags of embeddings, recurrent layers and resampling.
 
+mod bags;
 mod recurrent;
 mod resample;
 
@@ -12,5 +13,6 @@ pub(super) fn register_ops(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 /// Adds the functions of `nn.functional`.
 pub(super) fn register_functional(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    bags::register(module)?;
     resample::register(module)
 }

@@ -1,11 +1,11 @@
-//! `interpolate`.
+//! Resizing, warping and rearranging images.
 
 use pyo3::prelude::*;
 
 use crate::Tensor;
 use crate::error::{Result, bail};
-use crate::ops::internal::{self as ops, Interpolation, TargetSize};
-use crate::python::ops::arguments::{Argument, Integers};
+use crate::ops::internal::{self as ops, GridMode, GridPadding, Interpolation, Sampling, TargetSize};
+use crate::python::ops::arguments::{Argument, Integers, count};
 use crate::python::ops::functions;
 use crate::tensor::Array;
 
@@ -33,6 +33,46 @@ functions! {
         let interpolation = interpolation(&shape, mode, align_corners, antialias)?;
         let size = target_size(shape.len() - 2, size, scale_factor, recompute_scale_factor == Some(true))?;
         ops::interpolate(&input, &size, interpolation)
+    }
+
+    /// Samples a batch of images or volumes at the points of `grid`, whose coordinates run from -1 to 1, x first.
+    ///
+    /// `mode` is "bilinear", "nearest" or "bicubic". `padding_mode` is "zeros", "border" or "reflection".
+    fn grid_sample(input: Tensor, grid: Tensor, mode: &str, padding_mode: &str, align_corners: Option<bool>)
+    [grid, mode="bilinear", padding_mode="zeros", align_corners=None] -> Array {
+        let mode = match mode {
+            "bilinear" => GridMode::Linear,
+            "nearest" => GridMode::Nearest,
+            "bicubic" => GridMode::Cubic,
+            other => bail!(Value, "mode is \"bilinear\", \"nearest\" or \"bicubic\", not {other:?}"),
+        };
+        let padding = match padding_mode {
+            "zeros" => GridPadding::Zeros,
+            "border" => GridPadding::Border,
+            "reflection" => GridPadding::Reflection,
+            other => bail!(Value, "padding_mode is \"zeros\", \"border\" or \"reflection\", not {other:?}"),
+        };
+        ops::grid_sample(&input, &grid, Sampling { mode, padding, align_corners: align_corners == Some(true) })
+    }
+
+    /// The grid with which `grid_sample` applies the affine maps `theta`, and gives a result of `size`.
+    fn affine_grid(theta: Tensor, size: Integers, align_corners: Option<bool>) [size, align_corners=None] -> Array {
+        ops::affine_grid(&theta, &size.counts("size")?, align_corners == Some(true))
+    }
+
+    /// Spreads each `upscale_factor ** 2` channels over a square of pixels.
+    fn pixel_shuffle(input: Tensor, upscale_factor: isize) [upscale_factor] -> Array {
+        ops::pixel_shuffle(&input, count("upscale_factor", upscale_factor)?)
+    }
+
+    /// The reverse of `pixel_shuffle`.
+    fn pixel_unshuffle(input: Tensor, downscale_factor: isize) [downscale_factor] -> Array {
+        ops::pixel_unshuffle(&input, count("downscale_factor", downscale_factor)?)
+    }
+
+    /// Interleaves the `groups` of channels.
+    fn channel_shuffle(input: Tensor, groups: isize) [groups] -> Array {
+        ops::channel_shuffle(&input, count("groups", groups)?)
     }
 }
 
