@@ -58,6 +58,14 @@ def pretrained_table(embeddings: Tensor, freeze: bool) -> Parameter:
     return weight
 
 
+def redraw_table(weight: Parameter, padding_idx: int | None) -> None:
+    """Fills a table of embeddings in place from the normal distribution, but for zeros at `padding_idx`."""
+    from fatwood.nn import init
+
+    init.normal_(weight)
+    refill(0, None if padding_idx is None else weight[padding_idx])
+
+
 class Embedding(Layer):
     """A table of vectors, looked up by id. The row at `padding_idx` starts as zeros."""
 
@@ -100,10 +108,7 @@ class Embedding(Layer):
 
     def reset_parameters(self) -> None:
         """Sets the state to new initial values, in place."""
-        from fatwood.nn import init
-
-        init.normal_(self.weight)
-        refill(0, None if self.padding_idx is None else self.weight[self.padding_idx])
+        redraw_table(self.weight, self.padding_idx)
 
     def forward(self, input: TensorLike) -> Tensor:
         return F.embedding(

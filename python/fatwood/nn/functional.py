@@ -7,12 +7,13 @@ from fatwood._native.ops import log_softmax, sigmoid, softmax, tanh
 __all__ = ["log_softmax", "sigmoid", "softmax", "tanh"]
 __all__ += _functional.__all__
 __all__ += [
-    "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "huber_loss", "kl_div", "l1_loss",
-    "mse_loss", "multi_head_attention_forward", "nll_loss", "smooth_l1_loss",
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "gumbel_softmax", "huber_loss",
+    "kl_div", "l1_loss", "mse_loss", "multi_head_attention_forward", "nll_loss", "smooth_l1_loss", "softmin",
 ]  # fmt: skip
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fatwood.nn._functions.activations import gumbel_softmax, softmin
     from fatwood.nn._functions.attention import multi_head_attention_forward
     from fatwood.nn._functions.losses import (
         binary_cross_entropy,
@@ -31,9 +32,10 @@ else:
         """Imports on first use the functions that are written in Python."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from fatwood.nn._functions import attention, losses
+        from fatwood.nn._functions import activations, attention, losses
 
-        return globals().setdefault(name, getattr(attention if hasattr(attention, name) else losses, name))
+        module = next(module for module in (activations, attention, losses) if hasattr(module, name))
+        return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -157,3 +157,20 @@ def test_a_packed_sequence_is_cast_without_its_indices():
 def test_lengths_that_do_not_fit_are_refused(lengths):
     with pytest.raises(fw.Error, match="lengths"):
         rnn.pack_padded_sequence(fw.ones(3, 2, 1), lengths)
+
+
+def test_a_wrapped_module_packs_sequences_and_gets_torchs_gradients():
+    def tag(utils, layer, x, lengths):
+        output, (hidden, _) = layer(utils.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False))
+        return utils.pad_packed_sequence(output, batch_first=True)[0].square().sum() + hidden[:, 0].sum()
+
+    class Tagger(nn.Module):
+        def forward(self, x, lengths):
+            return tag(rnn, self.layer, x, lengths)
+
+    model, inputs = Tagger(), (to_torch(values((3, 4, 2))), torch.tensor([2, 4, 1]))
+    model.layer, theirs = twins("LSTM", 2, 3, bidirectional=True)
+    wrapped = fw.torch.wrap(model)
+    wrapped(*inputs).backward()
+    tag(torch_rnn, theirs, *inputs).backward()
+    torch.testing.assert_close([one.grad for one in wrapped.parameters()], [one.grad for one in theirs.parameters()])

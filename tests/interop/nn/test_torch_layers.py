@@ -118,6 +118,17 @@ def test_dropout_takes_the_channels_that_torch_does(dims, rank):
     assert_close(ours.eval()(x), x)
 
 
+def test_gumbel_softmax_draws_each_class_by_its_probability():
+    fw.manual_seed(0)
+    torch.manual_seed(0)
+    logits = np.log(np.tile([[0.1], [0.2], [0.7]], 20_000))
+    hard = nn.functional.gumbel_softmax(logits, hard=True, dim=0).numpy()
+    assert set(np.unique(hard)) == {0, 1}
+    np.testing.assert_allclose(hard.mean(1), [0.1, 0.2, 0.7], atol=0.02)
+    expected = torch.nn.functional.gumbel_softmax(torch.tensor(logits), 3, dim=0).mean(1)
+    np.testing.assert_allclose(nn.functional.gumbel_softmax(logits, 3, dim=0).mean(1), expected, atol=0.01)
+
+
 @pytest.mark.parametrize("p", [0.2, 1.0])
 def test_alpha_dropout_gives_the_values_that_torch_does(p):
     (ours, theirs), x = twins("AlphaDropout", p), np.full(10_000, 0.7)

@@ -64,13 +64,16 @@ def cell(gates, state):
 
 
 EXAMPLES = {
+    "affine_grid": (floats(1, 2, 3), (1, 1, 2, 2)),
     "clamp": (floats(2, 2), 0.3, 0.5),
+    "fold": (floats(1, 4, 4), 3, 2),
     "from_dlpack": (floats(2),),
     "gru": recurrent(3, STATE),
     "gru_cell": cell(3, STATE[0]),
     "interpolate": (floats(1, 1, 2, 2), (3, 3)),
     "lstm": recurrent(4, (STATE, STATE)),
     "lstm_cell": cell(4, (STATE[0], STATE[0])),
+    "pixel_shuffle": (floats(4, 2, 2), 2),
     "rnn_relu": recurrent(1, STATE),
     "rnn_relu_cell": cell(1, STATE[0]),
     "rnn_tanh": recurrent(1, STATE),
@@ -121,6 +124,7 @@ def assert_same(result, expected, values=True):
 
 
 @pytest.mark.filterwarnings("ignore:To copy construct from a tensor")
+@pytest.mark.filterwarnings("ignore:dropout2d", "ignore:Default grid_sample and affine_grid")
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_gives_the_same_in_a_wrapped_module(name):
     function = FUNCTIONS[name]
@@ -146,7 +150,9 @@ LAYERS = [
     if isinstance(cls := getattr(nn, name), type) and issubclass(cls, nn.Module) and name not in NOT_CALLED
 ]
 BUILDERS = {
+    "Fold": lambda: nn.Fold((1, 2), 1),
     "KLDivLoss": lambda: nn.KLDivLoss(reduction="batchmean"),
+    "PixelShuffle": lambda: nn.PixelShuffle(1),
     "Transformer": lambda: nn.Transformer(2, 1, 1, 1, 4),
     "TransformerDecoder": lambda: nn.TransformerDecoder(nn.TransformerDecoderLayer(2, 1, 4), 1),
     "TransformerEncoder": lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer(2, 1, 4), 1),
@@ -162,6 +168,7 @@ def required_by(function):
     return [one.name for one in parameters if one.default is one.empty and one.kind is one.POSITIONAL_OR_KEYWORD]
 
 
+@pytest.mark.filterwarnings("ignore:dropout2d")
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_gives_the_same_when_wrapped_and_its_parameters_get_gradients(name):
     cls = getattr(nn, name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from fatwood._native.ops import neg
 from fatwood.nn import functional as F
 from fatwood.nn._layer import Layer
 
@@ -113,8 +112,8 @@ class Softmin(Layer):
     def __init__(self, dim: int) -> None:
         self.dim = dim
 
-    def forward(self, input: TensorLike) -> Tensor:
-        return F.softmax(neg(input), self.dim)
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmin(input, self.dim)
 
 
 class Softmax2d(Layer):

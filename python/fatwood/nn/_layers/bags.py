@@ -5,7 +5,7 @@ from __future__ import annotations
 from fatwood._native import Parameter, initial
 from fatwood.nn import functional as F
 from fatwood.nn._layer import Layer
-from fatwood.nn._linear import padding_row, pretrained_table
+from fatwood.nn._linear import padding_row, pretrained_table, redraw_table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,6 +60,10 @@ class EmbeddingBag(Layer):
         layer = cls(*options, include_last_offset=include_last_offset, padding_idx=padding_idx)
         layer.weight = weight
         return layer
+
+    def reset_parameters(self) -> None:
+        """Sets the state to new initial values, in place."""
+        redraw_table(self.weight, self.padding_idx)
 
     def forward(
         self, input: TensorLike, offsets: TensorLike | None = None, per_sample_weights: TensorLike | None = None

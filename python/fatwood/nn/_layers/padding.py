@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fatwood._errors import InvalidValueError
 from fatwood.nn import functional as F
 from fatwood.nn._layer import Layer, as_tuple
 
@@ -23,6 +24,10 @@ class _Pad(Layer):
         self.padding = as_tuple(padding) * (1 if hasattr(padding, "__len__") else 2 * self._dims)
 
     def forward(self, input: TensorLike) -> Tensor:
+        dims = len(self.padding) // 2
+        if self._mode != "constant" and input.ndim - dims not in (1, 2):
+            ranks = f"{dims + 1} or {dims + 2}"
+            raise InvalidValueError(f"{type(self).__name__} takes {ranks} dimensions, not shape {list(input.shape)}")
         return F.pad(input, self.padding, self._mode, self.value)
 
 
