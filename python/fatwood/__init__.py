@@ -14,7 +14,16 @@ from fatwood._adapters import (
     PyTorchToBurnAdapter,
     SplitAdapter,
 )
-from fatwood._errors import ApplyError, ChecksumError, CudaError, Error, FormatError, LimitError, SnapshotError
+from fatwood._errors import (
+    ApplyError,
+    ChecksumError,
+    CudaError,
+    Error,
+    ExportError,
+    FormatError,
+    LimitError,
+    SnapshotError,
+)
 from fatwood._native import (
     ApplyResult,
     Buffer,
@@ -98,6 +107,7 @@ __all__ = [
     "DType",
     "Device",
     "Error",
+    "ExportError",
     "FormatError",
     "HalfPrecisionAdapter",
     "IdentityAdapter",

@@ -99,6 +99,12 @@ class SnapshotError(Error, RuntimeError):
         return type(self), (*self.args, self.tensor, self.kind), vars(self)
 
 
+class ExportError(Error, RuntimeError):
+    """A torch model cannot be exported, or its package does not give torch's answers. Nothing was written."""
+
+    __module__ = "fatwood"
+
+
 class CudaError(Error, RuntimeError):
     """There is no CUDA driver or no such device, or the driver has failed."""
 

@@ -1,0 +1,164 @@
+"""Runs and traces a model on its examples and on probes."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from typing import Any, NamedTuple
+
+import torch
+
+from fatwood._errors import Error, ExportError
+from fatwood.torch._export import nested
+from fatwood.torch._export.calls import entry
+from fatwood.torch._export.calls.examples import Arguments, Method, copied, counters_in
+from fatwood.torch._export.calls.probes import probes
+from fatwood.torch._export.calls.shapes import Dimension, Shapes, describe
+from fatwood.torch._export.state import Snapshot
+from fatwood.torch._export.trace.tracer import Trace, Tracer
+
+
+class Case(NamedTuple):
+    """A call that the package must answer as torch did."""
+
+    shapes: Shapes
+    label: str
+    arguments: Arguments
+    expected: Any
+    """Torch's result, flattened."""
+    trace: Trace
+    changed: set[Dimension] | None = None
+    """None for an example. For a probe, the dimensions that it checks at a new size."""
+
+
+def _sizes_label(arguments: Arguments) -> str:
+    shown = [
+        f"{key} of shape {list(value.shape)}" for key, value in arguments.items() if isinstance(value, torch.Tensor)
+    ]
+    return ", ".join(shown) or "other sizes"
+
+
+class Survey:
+    def __init__(self, tracer: Tracer, state: Snapshot, methods: list[Method], dynamic_shapes: dict[str, Any]) -> None:
+        self.tracer, self.state = tracer, state
+        results = {method.name: self._run_examples(method) for method in methods}
+        counters = counters_in([item for method in methods for item in method.examples + results[method.name]])
+        self.shapes = [Shapes(method, dynamic_shapes.get(method.name), counters) for method in methods]
+        self._results = results
+        self.obstacles: dict[tuple[str, Dimension], str] = {}
+        """Why a probe of a dimension, which torch took, is not among the cases."""
+
+    def run(self, method: Method, arguments: Arguments) -> Any:
+        try:
+            return copied(method.run(arguments))
+        finally:
+            self.state.restore()
+
+    def _run_examples(self, method: Method) -> list[Any]:
+        results = []
+        for number, example in enumerate(method.examples, 1):
+            try:
+                results.append(copied(method.run(example)))
+                if reassigned := self.state.reassigned():
+                    _refuse_state(method, reassigned, results[-1], method.run(example))
+            except Exception as error:
+                if isinstance(error, ExportError):
+                    raise
+                raise ExportError(f"torch fails on example {number} of {method.name}(): {error!r}") from error
+            finally:
+                self.state.restore()
+        return results
+
+    def _trace(self, shapes: Shapes, arguments: Arguments) -> Trace:
+        while True:
+            before = self.tracer.progress
+            try:
+                trace = self.tracer.trace(functools.partial(entry.trace_call, shapes, arguments))
+            except Error:
+                raise
+            except Exception as error:
+                raise ExportError(f"{shapes.method.name}() runs in torch, but cannot be traced: {error!r}") from error
+            finally:
+                self.state.restore()
+            if self.tracer.progress == before:
+                return trace
+
+    def cases(self) -> list[Case]:
+        """The examples, then the probes. All are traced alike: what a later trace teaches repeats the earlier ones."""
+        self._trace(self.shapes[0], self.shapes[0].method.examples[0])
+        while True:
+            before = self.tracer.progress
+            cases = [case for shapes in self.shapes for case in self._examples(shapes)]
+            if self.tracer.progress == before:
+                cases += [probe for shapes in self.shapes for probe in self._probes(shapes, cases)]
+            if self.tracer.progress == before:
+                return cases
+
+    def _examples(self, shapes: Shapes) -> list[Case]:
+        method = shapes.method
+        return [
+            Case(
+                shapes,
+                f"example {number} of {method.name}()",
+                example,
+                nested.flattened(result, shapes.counters),
+                self._trace(shapes, example),
+            )
+            for number, (example, result) in enumerate(zip(method.examples, self._results[method.name], strict=True), 1)
+        ]
+
+    def _probes(self, shapes: Shapes, examples: list[Case]) -> list[Case]:
+        pins: dict[tuple[int, str], set[str]] = {}
+        for example in examples:
+            for place, values in example.trace.pins.items():
+                pins.setdefault(place, set()).update(values)
+        cases, unchecked = [], set(shapes.variable)
+        for probe in probes(shapes):
+            if not probe.is_edge and not probe.changed & unchecked:
+                continue
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    expected = nested.flattened(self.run(shapes.method, probe.arguments), shapes.counters)
+            except Exception:
+                continue  # The model does not take these sizes.
+            with warnings.catch_warnings(action="ignore"):
+                trace = self._trace(shapes, probe.arguments)
+            # A branch for one more value of a pinned number would not make the dimension variable.
+            if place := next((place for place, values in trace.pins.items() if values - pins.get(place, values)), None):
+                module = self.tracer.tree.label(self.tracer.tree.objects[place[0]])
+                reason = f"{place[1]}, in {module}, needs it as a plain number, say for a loop"
+                self.obstacles |= {(shapes.method.name, dimension): reason for dimension in probe.changed}
+                continue
+            label = f"{shapes.method.name}() with {_sizes_label(probe.arguments)}"
+            cases.append(Case(shapes, label, probe.arguments, expected, trace, probe.changed))
+            unchecked -= set() if probe.is_edge else probe.changed
+        return cases
+
+    def require_coverage(self, cases: list[Case]) -> None:
+        """Fails if the code fixes a variable dimension, and warns if torch took no other size of one."""
+        for shapes in self.shapes:
+            checked = {dimension for case in cases if case.shapes is shapes for dimension in case.changed or ()}
+            unchecked = [dimension for dimension in shapes.seen if dimension in shapes.variable - checked]
+            for dimension in unchecked:
+                if reason := self.obstacles.get((shapes.method.name, dimension)):
+                    raise ExportError(
+                        f"{describe(dimension)} cannot vary in {shapes.method.name}(): {reason}. Give it one size in "
+                        "all examples, or compute that step with tensors"
+                    )
+            if unchecked:
+                warnings.warn(
+                    f"{shapes.method.name}() is checked only at its examples' sizes of {describe(unchecked[0])}, since "
+                    "torch took no other size that was tried",
+                    stacklevel=4,
+                )
+
+
+def _refuse_state(method: Method, reassigned: list[str], first: Any, second: Any) -> None:
+    """An attribute may hold what a call left over, as long as the next call's result does not depend on it."""
+    ours, theirs = nested.tensors(first), nested.tensors(second)
+    pairs = zip(ours, theirs, strict=False)
+    if len(ours) != len(theirs) or not all(a.shape == b.shape and a.allclose(b, equal_nan=True) for a, b in pairs):
+        raise ExportError(
+            f"{method.name}() keeps state between calls by assigning to {', '.join(reassigned[:4])}; pass the state in "
+            "and return it, or write it into a buffer in place"
+        )

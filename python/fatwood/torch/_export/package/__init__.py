@@ -1,0 +1,1 @@
+"""Writes the exported package, and checks it against torch."""

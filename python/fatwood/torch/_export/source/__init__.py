@@ -1,0 +1,1 @@
+"""Turns traces into Python source that people can read."""

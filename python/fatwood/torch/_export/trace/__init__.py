@@ -1,0 +1,1 @@
+"""Runs a torch model, and records what it does in fatwood's spelling."""
