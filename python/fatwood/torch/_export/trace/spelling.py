@@ -68,7 +68,8 @@ def significant(function: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     """The keywords that say something: torch's Python functions pass on all their defaults."""
     defaults: dict[str, Any] = _DEFAULTS
     if inspect.isfunction(function):
-        defaults = {key: parameter.default for key, parameter in inspect.signature(function).parameters.items()}
+        parameters = inspect.signature(function, follow_wrapped=False).parameters
+        defaults = {key: parameter.default for key, parameter in parameters.items()}
 
     def is_default(key: str, value: object) -> bool:
         default = defaults.get(key)
