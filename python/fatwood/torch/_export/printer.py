@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from fatwood.torch._export.syntax import NONE, TRUE, Node, call, literal
+from fatwood.torch._export.syntax import NONE, TRUE, Node, call, literal, name
 
 WIDTH = 88
 INDENT = "    "
@@ -79,7 +79,7 @@ def text(node: Node) -> str:
         case "name" | "literal":
             return str(head)
         case "var":  # Only the length of this text matters.
-            return str(head.hint or "value")
+            return str(head.hint or head.suggestion or "some_value")
         case "attribute":
             return f"{_operand(parts[0], _ATOM)}.{head}"
         case "index":
@@ -99,6 +99,16 @@ def text(node: Node) -> str:
     raise AssertionError(f"a node of form {form} has no text")
 
 
+def _links(node: Node) -> list[Node]:
+    """A chain of method calls, cut before each dot that follows a bracket."""
+    if node.form not in ("call", "index", "attribute"):
+        return [node if _precedence(node) == _ATOM else name(f"({text(node)})")]
+    *links, last = _links(node.parts[0])
+    if node.form == "attribute" and node.parts[0].form in ("call", "index"):
+        return [*links, last, name(f".{node.head}")]
+    return [*links, node._replace(parts=(last, *node.parts[1:]))]
+
+
 def wrapped(before: str, node: Node, after: str, depth: int) -> Iterator[str]:
     """The lines of an expression between two texts. What is too long gets a line for each item in its brackets."""
     indent = INDENT * depth
@@ -108,6 +118,12 @@ def wrapped(before: str, node: Node, after: str, depth: int) -> Iterator[str]:
     elif node.form == "repeat":
         yield from wrapped(before, node.parts[0], "", depth)
         yield f"{indent}for {node.head} in range({text(node.parts[1])}){after}"
+    elif len(links := _links(node)) > 2:
+        if before and after != ",":
+            yield from [f"{indent}{before}(", *wrapped("", node, "", depth + 1), f"{indent}){after}"]
+        else:
+            for position, link in enumerate(links, 1):
+                yield from wrapped(before * (position == 1), link, after * (position == len(links)), depth)
     elif node.form in _BRACKETS and _items(node):
         yield f"{indent}{before}{_opening(node)}"
         for key, value in _items(node):

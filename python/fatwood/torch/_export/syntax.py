@@ -17,6 +17,8 @@ class Var:
         self.annotation = annotation
         self.hint = hint
         """What the model's own code calls it."""
+        self.suggestion: str | None = None
+        """A name to use if it has no hint, and cannot do without a variable."""
         self.sequences: dict[tuple[int, ...], tuple[str, int]] = {}
         """The type and length of each list or tuple that it is known to hold, by the indices that lead there."""
 

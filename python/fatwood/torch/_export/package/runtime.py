@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_ADVICE = "; export the model again with an example of such a call"
+_HINT = "; export the model again with an example of such a call"
 
 
 class TensorOf:
@@ -30,7 +30,7 @@ class TensorOf:
 
 
 def _mismatch(name: str, wanted: object, found: object) -> ValueError:
-    return ValueError(f"{name} must be {wanted}, not {found}{_ADVICE}")
+    return ValueError(f"{name} must be {wanted}, not {found}{_HINT}")
 
 
 def expect(name: str, value: Any, spec: Any) -> Any:
@@ -79,8 +79,8 @@ def check(condition: object, place: str) -> None:
 
         line = traceback.extract_stack(limit=2)[0].line or ""
         test = line.removeprefix("check(").rpartition(",")[0]
-        reason = f", as it needs {test}" if test else ""
-        raise ValueError(f"this call leaves the traced path at {place}{reason}{_ADVICE}")
+        reason = f", which needs {test}" if test else ""
+        raise ValueError(f"this call leaves the path traced at {place}{reason}{_HINT}")
 
 
 class Output(dict[str, "Any"]):

@@ -55,8 +55,14 @@ def _shared(bodies: list[Block], position: int) -> bool:
     return all(bodies) and len({body[position] for body in bodies}) == 1
 
 
+def _keeps(statement: Node, names: set[str]) -> bool:
+    """Whether a statement leaves those variables and all tensors as they are."""
+    is_pure = statement.form == "check" or (statement.form == "assign" and not statement.head)
+    return is_pure and not (statement.form == "assign" and _names(statement.parts[0]) & names)
+
+
 def join_arms(block: Block) -> Block:
-    """Moves what all arms of a branch end with to after it, and has the last arm check its own condition."""
+    """Moves out of a branch what all its arms start or end with, and has the last arm check its own condition."""
     if not block or block[-1].form != "if":
         return block
     branch = with_bodies(block[-1], join_arms)
@@ -67,9 +73,12 @@ def join_arms(block: Block) -> Block:
     bodies, tail = [list(body) for body in by_body], []
     while _shared(bodies, -1):
         tail.insert(0, [body.pop() for body in bodies][0])
+    tested, head = _names(*conditions), []
+    while conditions[-1] == TRUE and _shared(bodies, 0) and _keeps(bodies[0][0], tested):
+        head.append([body.pop(0) for body in bodies][0])
     if conditions[-1] != TRUE:
         bodies[-1].insert(0, Node("check", branch.head, (conditions[-1],)))
-    return block[:-1] + _conditional(list(zip([*conditions[:-1], TRUE], bodies, strict=True))) + tail
+    return block[:-1] + head + _conditional(list(zip([*conditions[:-1], TRUE], bodies, strict=True))) + tail
 
 
 def _names(*nodes: Node) -> set[str]:

@@ -112,6 +112,9 @@ class Classes:
         self._survey(tree.root, ())
         for height in sorted(set(self._heights.values())):
             self._construct([tree.objects[key] for key, own in self._heights.items() if own == height])
+        classes = {cls.name: cls for cls in self.classes}
+        in_order = dict.fromkeys(self._constructions[key].parts[0].head for key in self._heights)
+        self.classes = [classes[key] for key in in_order if key in classes]
 
     def members(self, module: Any) -> dict[str, Any]:
         """The members that the package has."""

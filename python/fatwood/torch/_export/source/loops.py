@@ -117,6 +117,8 @@ class _Loop:
     def statements(self, rest: Block) -> tuple[Block, Block]:
         """The loop with what it needs before it, and the statements after it in terms of what it leaves."""
         before = [assign(var.node, first.node) for var, first in self.carried.items()]
+        for var, first in self.carried.items():
+            var.hint = var.hint or first.hint
         body = list(self.body)
         later = {self.origin[var] for var in variables(*rest) if var in self.origin}
         gathered = sorted({slot for turn, slot in later if turn < len(self.rounds) - 1})

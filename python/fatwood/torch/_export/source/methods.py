@@ -55,7 +55,7 @@ class _Entry(NamedTuple):
     """How to call a variant."""
 
     method: str
-    required: list[Slot]
+    required: dict[str, Slot]
     optional: dict[str, Slot | None]
     results: list[Slot]
 
@@ -102,15 +102,18 @@ class Methods:
         return slots(list(last.parts[0].head))
 
     def _draft(self, variant: Variant) -> _Draft:
-        parameters: dict[str, tuple[Slot, Var]] = {}
+        taken = slots([path for path in variant.inputs if path in self.liveness.inputs[variant]])
+        holders = [Var("list") if slot.is_list else variant.inputs[slot.prefix] for slot in taken]
         values = {}
-        for slot in slots([path for path in variant.inputs if path in self.liveness.inputs[variant]]):
-            var = Var("list") if slot.is_list else variant.inputs[slot.prefix]
-            is_named = slot.name is not None and not (slot.name.startswith("arg_") and var.hint)
-            wanted = slot.name if is_named else var.hint or "_".join(map(str, slot.prefix))
-            parameters[unique(naming.identifier(str(wanted), "x"), parameters.__contains__)] = slot, var
+        for slot, var in zip(taken, holders, strict=True):
             values |= {variant.inputs[path]: node for path, node in slot.unpack(var).items()}
         body = self._lowered(variant, [substitute(statement, values) for statement in self.liveness.bodies[variant]])
+        parameters: dict[str, tuple[Slot, Var]] = {}
+        for slot, var in zip(taken, holders, strict=True):
+            own = None if str(slot.name).startswith("arg_") else slot.name
+            wanted = own or var.hint or var.suggestion or "_".join(map(str, slot.prefix))
+            var.hint = unique(naming.identifier(wanted, "x"), parameters.__contains__)
+            parameters[var.hint] = slot, var
         last = next(node for node in descendants(*body) if node.form == "return").parts[0]
         returns = last.head.annotation if last.form == "var" else {"literal": "None", "tuple": "tuple"}.get(last.form)
         return _Draft(variant, parameters, body, returns)
@@ -143,7 +146,10 @@ class Methods:
         self.of(statement.head.module)
         entry, callee = self._entries[statement.head], member(statement.head.module)
         inputs, outputs = map(_values, statement.parts)
-        arguments = [slot.pack(inputs) for slot in entry.required]
+        for key, slot in (entry.required | entry.optional).items():
+            if slot and (argument := slot.pack(inputs)).form == "var" and key not in ("x", "input"):
+                argument.head.suggestion = argument.head.suggestion or key
+        arguments = [slot.pack(inputs) for slot in entry.required.values()]
         arguments += [keyword(key, slot.pack(inputs)) for key, slot in entry.optional.items() if slot]
         # The head lists the optional parameters, for `branches.join_variants`.
         node = call(callee if entry.method == "forward" else attribute(callee, entry.method), *arguments)
@@ -156,8 +162,8 @@ class Methods:
             items = [assign(outputs[path], item) for path, item in slot.unpack(var).items() if path in outputs]
             if slot.is_list:
                 unpacking += items
-            elif items and items[0].parts[0].head.hint is None and len(slot.prefix) > 1:
-                items[0].parts[0].head.hint = slot.name
+            elif items:
+                items[0].parts[0].head.suggestion = slot.name
             targets.append(UNUSED if not items else var.node if slot.is_list else items[0].parts[0])
         has_effect = any(call.has_effect for call in statement.head.calls)
         return [assign(_one_or_tuple(targets), node, has_effect=has_effect), *unpacking]
@@ -171,7 +177,9 @@ class Methods:
             if id(obj) in self.tree.paths and (length := self.tree.length(obj))
         }
         body = simplify.inline([simplify.reuse_sequences(statement) for statement in loops.fold(body, lengths)])
-        return branches.without_unused(branches.join_arms(naming.with_names(body, names, fixed)))
+        return naming.with_unpacked_sizes(
+            branches.without_unused(branches.join_arms(naming.with_names(body, names, fixed)))
+        )
 
     def _definitions(self, drafts: list[_Draft]) -> list[Node]:
         """Variants share a method if they do the same, or if one can tell them apart by the parameters that are None."""
@@ -204,7 +212,7 @@ class Methods:
             taken = {name: slot for name, (slot, _) in draft.parameters.items()}
             self._entries[draft.variant] = _Entry(
                 key,
-                [taken[name] for name in required],
+                {name: taken[name] for name in required},
                 {name: taken.get(name) for name in optional},
                 self._results(draft.variant),
             )

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Collection
 
+from fatwood.torch._export.source.simplify import with_bodies
 from fatwood.torch._export.syntax import (
+    NONE,
     Block,
     Node,
     Var,
+    as_int,
+    assign,
+    index,
     is_identifier,
+    literal,
     name,
     read,
+    sequence,
     substitute,
     unique,
     variables,
@@ -96,7 +104,7 @@ class _Namer:
         for var in targets:
             if var not in self.names:
                 taken = {self.names.get(other) for other in (*live, *targets)} | set(self.fixed)
-                wanted = identifier(var.hint or _default(var, statement.parts[1]), "x")
+                wanted = identifier(var.hint or var.suggestion or _default(var, statement.parts[1]), "x")
                 self.names[var] = unique(wanted, taken.__contains__)
 
     def _named(self, node: Node) -> Node:
@@ -111,6 +119,33 @@ def _augmented(statement: Node) -> Node:
         if is_plain and callee.head in _AUGMENTED:
             return Node("augment", _AUGMENTED[callee.head], (callee.parts[0], operand))
     return statement
+
+
+def _size_read(statement: Node) -> tuple[Node, int] | None:
+    """The shape and the dimension of `size = x.shape[dim]`."""
+    if statement.form != "assign" or statement.parts[0].form != "name" or statement.parts[1].form != "index":
+        return None
+    shape, dim = statement.parts[1].parts[0], as_int(statement.parts[1].parts[1])
+    return (
+        (shape, dim) if shape.form == "attribute" and shape.head == "shape" and dim is not None and dim >= 0 else None
+    )
+
+
+def with_unpacked_sizes(block: Block) -> Block:
+    """Reads neighbouring sizes in one statement: `batch, length = x.shape[:2]`."""
+
+    def run_of(numbered: tuple[int, Node]) -> object:
+        found = _size_read(numbered[1])
+        return (found[0], found[1] - numbered[0]) if found else numbered[0]
+
+    result = []
+    for _, numbered in itertools.groupby(enumerate(block), run_of):
+        run = [statement for _, statement in numbered]
+        if len(run) > 1 and (found := _size_read(run[0])):
+            span = sequence("slice", (literal(found[1] or None), literal(found[1] + len(run)), NONE))
+            run = [assign(sequence("tuple", (statement.parts[0] for statement in run)), index(found[0], span))]
+        result.append(with_bodies(run[0], with_unpacked_sizes))
+    return result
 
 
 def with_names(block: Block, parameters: dict[Var, str], fixed: Collection[str] = ()) -> Block:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 
 from fatwood.torch._export import printer
 from fatwood.torch._export.syntax import (
@@ -50,9 +51,8 @@ def _is_free(target: Var, value: Node) -> bool:
     return value.form == "attribute" and value.parts[0] == SELF
 
 
-def with_bodies(statement: Node, change: object) -> Node:
+def with_bodies(statement: Node, change: Callable[[Block], Block]) -> Node:
     """Applies `change` to each block that a statement holds."""
-    assert callable(change)
     if statement.form == "if":
         return statement._replace(parts=tuple(with_bodies(arm, change) for arm in statement.parts))
     if start := {"arm": 1, "for": 2}.get(statement.form):
@@ -117,6 +117,11 @@ def _inline(block: Block, uses: Counter[Var], assignments: Counter[Var]) -> Bloc
                 longer = substitute(line, {var: source.parts[1]})
                 if sum(len(printer.text(part)) for part in longer.parts) <= _LONGEST_LINE - 16 * (line.form == "check"):
                     line, kept[movable[var]] = longer, None
+                elif line.form == "assign" and line.parts[0].form == "var" and read(line)[0] is var:
+                    var.suggestion = line.parts[0].head.hint  # It is the first step toward that value.
+        if line.form == "return" and kept and (last := kept[-1]) and last.form == "assign":
+            if last.parts[0] == line.parts[0] and last.parts[0].form == "var":
+                line, kept[-1] = line._replace(parts=last.parts[1:]), None
         if is_branch:
             first = statement.parts[0]
             line = statement._replace(parts=(first._replace(parts=line.parts + first.parts[1:]), *statement.parts[1:]))

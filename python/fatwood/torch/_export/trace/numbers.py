@@ -158,6 +158,8 @@ def _arithmetic(method: str, is_reflected: bool) -> Callable[[Number, Any], Any]
         left, right = (other, self) if is_reflected else (self, other)
         if not _are_numbers(other):
             return NotImplemented
+        if other is self and symbol == "-" and type(self.value) is int:
+            return 0
         is_int = type(other) is int and type(self.value) is int
         if is_int and other == _NEUTRAL.get(symbol) and (not is_reflected or symbol in ("+", "*")):
             return self
@@ -174,7 +176,7 @@ def _comparison(method: str) -> Callable[[Number, Any], Any]:
             return NotImplemented
         holds = function(self.value, plain(other))
         is_int = type(self.value) is int and type(plain(other)) is not float
-        if is_traced(self) and not (is_int and other is self):
+        if is_traced(self) and not (is_int and (other is self or self.recorder.is_decided(self, function, other))):
             condition = binary(COMPARISONS[method], self.var.node, _node(other))
             if not is_int and method not in ("eq", "ne"):
                 condition = call("bool", condition)  # With a NaN, the opposite of `<` is not `>=`.

@@ -45,6 +45,8 @@ class Call:
     """The tensors that no traced operation made, but that have a variable here, by their `id`."""
     known: dict[Node, Any] = dataclasses.field(default_factory=dict)
     """The numbers and the guards that are already recorded."""
+    facts: dict[Var, list[tuple[Callable[[Any, Any], bool], int, bool]]] = dataclasses.field(default_factory=dict)
+    """For each integer, its comparisons so far with their outcomes."""
 
 
 def version(tensor: Any) -> int:
@@ -93,6 +95,18 @@ class Recorder:
             self.pins.setdefault((id(current.module), current.places[-1]), set()).add(condition.parts[1].head)
         if frame := next(frames.model_frames(current.frame), None):
             self.stand_ins.note(frame)
+
+    def is_decided(self, number: Any, compare: Callable[[Any, Any], bool], other: object) -> bool:
+        """Whether this call's guards so far settle how an integer compares with another. If not, the caller adds one."""
+        if type(other) is not int:
+            return False
+        facts = self.current.facts.setdefault(number.var, [])
+        # Between two neighbouring bounds all integers compare alike, so those at and next to the bounds stand for all.
+        bounds = [other, *(bound for _, bound, _ in facts)]
+        possible = [bound + step for bound in bounds for step in (-1, 0, 1)]
+        outcomes = {compare(value, other) for value in possible if all(f(value, b) == held for f, b, held in facts)}
+        facts.append((compare, other, compare(number.value, other)))
+        return len(outcomes) == 1
 
     def new_number(self, value: Any) -> Any:
         return (numbers.Int if type(value) is int else numbers.Float)(self, Var(type(value).__name__), value)
