@@ -88,6 +88,8 @@ inf, nan = _builtins.float("inf"), _builtins.float("nan")
 e, pi = 2.718281828459045, 3.141592653589793
 newaxis = None
 dtype = DType
+contiguous_format = legacy_contiguous_format = "contiguous_format"
+preserve_format, channels_last, channels_last_3d = "preserve_format", "channels_last", "channels_last_3d"
 
 # From here on, `int` and `float` are dtypes. They stay out of `__all__`, as does `compile`, so that a star import
 # leaves those built-ins alone.
@@ -175,6 +177,7 @@ __all__ = [
     "zeros_like",
 ]
 __all__ += _ops.__all__
+__all__ += ["channels_last", "channels_last_3d", "contiguous_format", "legacy_contiguous_format", "preserve_format"]
 __all__ += [
     "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor",
     "IntTensor", "LongTensor", "ShortTensor", "Size", "autocast", "device", "double", "dtype", "e", "enable_grad",
@@ -183,7 +186,7 @@ __all__ += [
     "pi", "set_grad_enabled", "short",
 ]  # fmt: skip
 
-_LAZY_MODULES = ("amp", "autograd", "backends", "compiler", "distributed", "fx", "jit", "onnx", "torch", "utils")
+_LAZY_MODULES = ("amp", "autograd", "backends", "compiler", "distributed", "fx", "jit", "linalg", "onnx", "torch", "utils")
 _LAZY_NAMES = {
     name: module
     for module, names in {
@@ -207,6 +210,7 @@ if TYPE_CHECKING:
     from fatwood import distributed as distributed
     from fatwood import fx as fx
     from fatwood import jit as jit
+    from fatwood import linalg as linalg
     from fatwood import onnx as onnx
     from fatwood import torch as torch
     from fatwood import utils as utils

@@ -24,7 +24,10 @@
 // Each folder's `mod.rs` holds its public functions and methods. In the files beside it, an operation first checks
 // shapes and dtypes, and then calls a kernel that trusts them.
 mod attention;
+mod complex;
 mod conv;
+#[cfg(feature = "python")]
+mod create;
 mod elementwise;
 mod index;
 mod kernel;
@@ -54,9 +57,12 @@ use crate::error::Result;
 #[cfg(feature = "python")]
 pub(crate) mod internal {
     pub(crate) use super::attention::attention;
+    pub(crate) use super::complex::internal::*;
     pub(crate) use super::conv::internal::*;
+    pub(crate) use super::create::internal::*;
     pub(crate) use super::elementwise::internal::*;
     pub(crate) use super::index::internal::*;
+    pub(crate) use super::kernel::promote;
     pub(crate) use super::matmul::internal::*;
     pub(crate) use super::norm::internal::*;
     pub(crate) use super::recurrent::internal::*;

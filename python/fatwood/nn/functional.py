@@ -2,9 +2,9 @@
 
 from fatwood._native import functional as _functional
 from fatwood._native.functional import *  # noqa: F403
-from fatwood._native.ops import log_softmax, sigmoid, softmax, tanh
+from fatwood._native.ops import cosine_similarity, log_softmax, sigmoid, softmax, tanh
 
-__all__ = ["log_softmax", "sigmoid", "softmax", "tanh"]
+__all__ = ["cosine_similarity", "log_softmax", "sigmoid", "softmax", "tanh"]
 __all__ += _functional.__all__
 __all__ += [
     "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "gumbel_softmax", "huber_loss",

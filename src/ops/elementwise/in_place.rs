@@ -12,12 +12,25 @@ use crate::tensor::{Array, Role, Tensor};
 pub(crate) unsafe fn write_back(target: &Tensor, result: Array) -> Result<()> {
     let old = dense(target)?;
     check_replaces(&result, &old)?;
-    if target.role() != Role::Plain && !old.storage().is_writable() {
+    if is_replaced(target, &old) {
         target.set_content(result.cast(old.dtype())?);
         return Ok(());
     }
     // SAFETY: the caller guarantees exclusive use of these elements, and `assign` copies a source that overlaps them.
     unsafe { old.assign(&result) }
+}
+
+/// Gives a parameter or buffer whose memory is read-only a copy of its own.
+pub(crate) fn make_writable(target: &Tensor) -> Result<()> {
+    let old = dense(target)?;
+    if is_replaced(target, &old) {
+        target.set_content(old.copy_as(old.dtype())?);
+    }
+    Ok(())
+}
+
+fn is_replaced(target: &Tensor, old: &Array) -> bool {
+    target.role() != Role::Plain && !old.storage().is_writable()
 }
 
 fn check_replaces(result: &Array, old: &Array) -> Result<()> {

@@ -4,15 +4,20 @@
 
 mod activation;
 mod binary;
+#[cfg(feature = "python")]
+mod compound;
 mod dropout;
 #[cfg(feature = "python")]
 mod in_place;
 mod rules;
 mod select;
+mod special;
 mod unary;
 
 pub(crate) use binary::{Binary, binary};
 pub(crate) use dropout::{check_probability, dropout_formula};
+#[cfg(feature = "python")]
+pub(crate) use {compound::check_factor, select::check_mask};
 
 use crate::error::Result;
 use crate::ops::kernel::Operand;
@@ -24,8 +29,9 @@ use crate::tensor::{Scalar, Tensor};
 pub(super) mod internal {
     pub(crate) use super::activation::{Activation, activate, activation_table, glu, prelu};
     pub(crate) use super::binary::{Binary, binary, binary_table, logical};
+    pub(crate) use super::compound::{add_product, add_quotient, isclose, lerp, logit, nan_to_num, round, with_alpha};
     pub(crate) use super::dropout::{alpha_dropout, check_probability, dropout, dropout_slices};
-    pub(crate) use super::in_place::write_back;
+    pub(crate) use super::in_place::{make_writable, write_back};
     pub(crate) use super::select::{clamp, masked_fill, triangle, where_cond};
     pub(crate) use super::unary::{Unary, unary, unary_table};
 }

@@ -59,8 +59,12 @@ pub(super) enum BinaryRule {
     Power,
     /// Integers and bools give float32. The formula sees floats.
     Float,
+    /// As `Float`, for a formula that calls the system's maths library. All of these share one scalar loop.
+    FloatCall,
     /// As `Wrapping`, but it refuses floats. The formula sees i64.
     Bitwise,
+    /// As `Bitwise`, but it also refuses bools, and uint64, whose top bit the formula would take for a sign.
+    Shift,
     /// It gives bools.
     Comparison,
     /// As `Comparison`, but the formula sees the operands swapped, so that `>` shares the loop of `<`.
@@ -81,8 +85,12 @@ impl BinaryRule {
             Self::WrappingNotBool => (not_bool(dtype)?, true),
             Self::Exact => (dtype, false),
             Self::Division | Self::Power => (not_bool(dtype)?, false),
-            Self::Float => (as_float(dtype), true),
+            Self::Float | Self::FloatCall => (as_float(dtype), true),
             Self::Bitwise => (not_float(dtype)?, true),
+            Self::Shift if dtype.is_float() || matches!(dtype, DType::Bool | DType::U64) => {
+                bail!(Type, "it takes integers other than uint64, not {dtype}")
+            }
+            Self::Shift => (dtype, true),
             Self::Comparison => return comparable(left, right, dtype),
             Self::SwappedComparison => {
                 return comparable(left, right, dtype).map(|([left, right], dtype)| ([right, left], dtype));

@@ -11,7 +11,7 @@ pub(crate) fn where_cond(condition: &Tensor, if_set: &Operand, otherwise: &Opera
     where_as(condition, if_set, otherwise, common_dtype(&[if_set, otherwise])?)
 }
 
-fn check_mask(dtype: DType) -> Result<()> {
+pub(crate) fn check_mask(dtype: DType) -> Result<()> {
     if dtype != DType::Bool {
         let error = err!(Type, "the condition or mask must hold bools, not {dtype}");
         return Err(error

@@ -3,79 +3,116 @@
 use std::ops::Not;
 
 use super::rules::UnaryRule;
+use super::special;
 use crate::error::Result;
 use crate::ops::kernel::{ComputeType, Real, dense, map, with_compute_type, with_real};
-use crate::ops::named;
+use crate::ops::{complex, named};
 use crate::tensor::{Array, BoolByte, DType, Tensor};
 
-/// Calls `$callback!` with every unary operation. A row is a line of doc, then `name: Variant, rule, formula;`.
+/// Calls `$callback!` with every unary operation. A row is a line of doc, then
+/// `name, in_place_name: Variant, rule, formula;`.
 ///
 /// The rule is a [`UnaryRule`], and the formula is a function of one `T`. A row gives the variant of [`Unary`], its
-/// kernel and a method of `Tensor`. Under `bound`, it also gives Python a function and a method.
+/// kernel and a method of `Tensor`. Under `bound`, it also gives Python a function and a method, and a method that
+/// works in place if the row names one.
 macro_rules! unary_table {
     ($callback:ident) => {
         $callback! {
             bound {
                 /// The negative of each element.
-                neg: Neg, NotBool, negate;
+                neg, neg_: Neg, NotBool, negate;
                 /// The magnitude of each element.
-                abs: Abs, Any, T::magnitude;
+                abs, abs_: Abs, Any, T::magnitude;
                 /// The sign of each element: -1, 0 or 1.
-                sign: Sign, Any, sign;
+                sign, sign_: Sign, Any, sign;
                 /// The square of each element.
-                square: Square, BoolToInt, |x| x.times(x);
+                square, square_: Square, BoolToInt, |x| x.times(x);
                 /// Each element, or zero where that is greater.
-                relu: Relu, NotBool, |x| if x < T::zero() { T::zero() } else { x };
+                relu, relu_: Relu, NotBool, |x| if x < T::zero() { T::zero() } else { x };
                 /// Each element rounded down.
-                floor: Floor, Rounding, T::floor;
+                floor, floor_: Floor, Rounding, T::floor;
                 /// Each element rounded up.
-                ceil: Ceil, Rounding, T::ceil;
-                /// Each element rounded to the nearest whole number, ties to even.
-                round: Round, Rounding, T::nearest_even;
+                ceil, ceil_: Ceil, Rounding, T::ceil;
                 /// Each element rounded towards zero.
-                trunc: Trunc, Rounding, T::trunc;
+                trunc, trunc_: Trunc, Rounding, T::trunc;
+                /// The fraction of each element, with its sign.
+                frac, frac_: Frac, FloatCall, T::fract;
                 /// One over each element.
-                reciprocal: Reciprocal, Float, T::recip;
+                reciprocal, reciprocal_: Reciprocal, Float, T::recip;
                 /// The square root of each element.
-                sqrt: Sqrt, Float, T::sqrt;
+                sqrt, sqrt_: Sqrt, Float, T::sqrt;
                 /// One over the square root of each element.
-                rsqrt: Rsqrt, Float, |x| x.sqrt().recip();
+                rsqrt, rsqrt_: Rsqrt, Float, |x| x.sqrt().recip();
                 /// The exponential of each element.
-                exp: Exp, Float, T::exponential;
+                exp, exp_: Exp, Float, T::exponential;
+                /// Two to the power of each element.
+                exp2, exp2_: Exp2, FloatCall, T::exp2;
                 /// `exp(x) - 1`, accurate near zero.
-                expm1: Expm1, FloatCall, T::exp_m1;
+                expm1, expm1_: Expm1, FloatCall, T::exp_m1;
                 /// The natural logarithm of each element.
-                log: Log, FloatCall, T::ln;
+                log, log_: Log, FloatCall, T::ln;
                 /// `log(1 + x)`, accurate near zero.
-                log1p: Log1p, FloatCall, T::ln_1p;
+                log1p, log1p_: Log1p, FloatCall, T::ln_1p;
                 /// The logarithm of each element to base 2.
-                log2: Log2, FloatCall, T::log2;
+                log2, log2_: Log2, FloatCall, T::log2;
                 /// The logarithm of each element to base 10.
-                log10: Log10, FloatCall, T::log10;
+                log10, log10_: Log10, FloatCall, T::log10;
                 /// The sine of each element.
-                sin: Sin, FloatCall, T::sin;
+                sin, sin_: Sin, FloatCall, T::sin;
                 /// The cosine of each element.
-                cos: Cos, FloatCall, T::cos;
+                cos, cos_: Cos, FloatCall, T::cos;
                 /// The tangent of each element.
-                tan: Tan, FloatCall, T::tan;
+                tan, tan_: Tan, FloatCall, T::tan;
+                /// The inverse sine of each element.
+                asin, asin_: Asin, FloatCall, T::asin;
+                /// The inverse cosine of each element.
+                acos, acos_: Acos, FloatCall, T::acos;
+                /// The inverse tangent of each element.
+                atan, atan_: Atan, FloatCall, T::atan;
+                /// `sin(pi * x) / (pi * x)`, or one at zero.
+                sinc, sinc_: Sinc, FloatCall, |x| T::of(special::sinc(x.as_f64()));
+                /// The hyperbolic sine of each element.
+                sinh, sinh_: Sinh, FloatCall, T::sinh;
+                /// The hyperbolic cosine of each element.
+                cosh, cosh_: Cosh, FloatCall, T::cosh;
+                /// The inverse hyperbolic sine of each element.
+                asinh, asinh_: Asinh, FloatCall, |x| T::of(libm::asinh(x.as_f64()));
+                /// The inverse hyperbolic cosine of each element.
+                acosh, acosh_: Acosh, FloatCall, |x| T::of(special::acosh(x.as_f64()));
+                /// The inverse hyperbolic tangent of each element.
+                atanh, atanh_: Atanh, FloatCall, |x| T::of(libm::atanh(x.as_f64()));
                 /// The hyperbolic tangent of each element.
-                tanh: Tanh, Float, T::hyperbolic_tangent;
+                tanh, tanh_: Tanh, Float, T::hyperbolic_tangent;
                 /// The error function of each element.
-                erf: Erf, Float, T::erf;
+                erf, erf_: Erf, Float, T::erf;
+                /// `1 - erf(x)`, accurate for large `x`.
+                erfc, erfc_: Erfc, FloatCall, |x| T::of(libm::erfc(x.as_f64()));
+                /// The inverse of the error function.
+                erfinv, erfinv_: Erfinv, FloatCall, |x| T::of(special::erfinv(x.as_f64()));
+                /// The logarithm of the magnitude of the gamma function.
+                lgamma, lgamma_: Lgamma, FloatCall, |x| T::of(libm::lgamma(x.as_f64()));
                 /// `1 / (1 + exp(-x))`.
-                sigmoid: Sigmoid, Float, T::sigmoid;
+                sigmoid, sigmoid_: Sigmoid, Float, T::sigmoid;
                 /// Whether each element is NaN.
                 isnan: IsNan, Predicate, T::is_nan;
                 /// Whether each element is infinite.
                 isinf: IsInf, Predicate, T::is_infinite;
                 /// Whether each element is neither infinite nor NaN.
                 isfinite: IsFinite, Predicate, T::is_finite;
+                /// Whether each element is positive infinity.
+                isposinf: IsPosInf, Predicate, |x| x == T::infinity();
+                /// Whether each element is negative infinity.
+                isneginf: IsNegInf, Predicate, |x| x == T::neg_infinity();
+                /// Whether each element has its sign bit set.
+                signbit: SignBit, Predicate, T::is_sign_negative;
                 /// Whether each element is zero.
-                logical_not: LogicalNot, Logical, Not::not;
+                logical_not, logical_not_: LogicalNot, Logical, Not::not;
+                /// Each integer or bool with its bits inverted.
+                bitwise_not, bitwise_not_: BitwiseNot, Bitwise, Not::not;
             }
             unbound {
-                /// Each integer or bool with its bits inverted.
-                bitwise_not: BitwiseNot, Bitwise, Not::not;
+                /// Each element rounded to the nearest whole number, ties to even.
+                round: Round, Rounding, T::nearest_even;
             }
         }
     };
@@ -107,7 +144,10 @@ macro_rules! unary_kernel {
 }
 
 macro_rules! define_unary {
-    ($($section:ident {$(#[doc = $doc:tt] $name:ident: $Variant:ident, $Rule:ident, $formula:expr;)*})*) => {
+    ($($section:ident {$(
+        #[doc = $doc:tt]
+        $name:ident $(, $in_place:ident)?: $Variant:ident, $Rule:ident, $formula:expr;
+    )*})*) => {
         #[derive(Clone, Copy)]
         pub(crate) enum Unary {$($($Variant,)*)*}
 
@@ -133,6 +173,9 @@ macro_rules! define_unary {
 unary_table!(define_unary);
 
 pub(crate) fn unary(operation: Unary, input: &Tensor) -> Result<Array> {
+    if matches!(operation, Unary::Abs) && input.dtype().is_complex() {
+        return complex::abs(input);
+    }
     let input = dense(input)?;
     operation.compute(&input, operation.rule().check(input.dtype())?)
 }

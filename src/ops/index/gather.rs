@@ -8,12 +8,17 @@ use crate::parallel;
 use crate::tensor::{Array, Geometry, Scratch, Shape, Tensor, Value};
 
 pub(crate) fn index_select(input: &Tensor, dim: isize, positions: &Tensor) -> Result<Array> {
-    let (input, positions) = (unchecked(input)?.dense("it")?, at_least_1d(dense(positions)?)?);
+    slices_at(unchecked(input)?.dense("it")?, dim, positions, false)?.take()
+}
+
+/// The slices along `dim` at the vector `positions`. With `from_end`, those may be negative.
+pub(super) fn slices_at(input: Array, dim: isize, positions: &Tensor, from_end: bool) -> Result<IndexSelection> {
+    let positions = at_least_1d(dense(positions)?)?;
     if positions.shape().len() > 1 {
         bail!(Value, "the index must have one dimension, not shape {:?}", positions.shape());
     }
     let dim = axis(dim, input.shape())?;
-    IndexSelection::along(at_least_1d(input)?, dim, &positions)?.take()
+    IndexSelection::along(at_least_1d(input)?, dim, &positions, from_end)
 }
 
 /// The rows of `table` at `ids`. Of a quantized table only those are decoded.
@@ -23,7 +28,7 @@ pub(crate) fn embedding(ids: &Tensor, table: &Tensor) -> Result<Array> {
         bail!(Value, "the weight must have 2 dimensions, not shape {:?}", table.shape());
     };
     if let Value::Dense(table) = table {
-        return IndexSelection::along(table, 0, &ids)?.take();
+        return IndexSelection::along(table, 0, &ids, false)?.take();
     }
     let (rows, table) = (index_offsets(&ids, (0, &[count, width]), 1, false)?, MatrixBatch::new(table)?);
     Array::compute(&[ids.shape(), &[width]].concat(), |output: &mut [f32]| {
@@ -53,6 +58,11 @@ fn check_gather(input: &Array, dim: isize, positions: &Array) -> Result<(Array, 
 }
 
 pub(crate) fn gather_array(input: &Array, dim: isize, positions: &Array) -> Result<Array> {
+    elements_at(input, dim, positions)?.take()
+}
+
+/// For each of `positions`, the element of `input` at the same place, but at that position along `dim`.
+pub(super) fn elements_at(input: &Array, dim: isize, positions: &Array) -> Result<IndexSelection> {
     let (array, dim, shape) = check_gather(input, dim, positions)?;
     let along = index_offsets(positions, (dim, array.shape()), array.geometry().strides[dim], false)?;
     let mut across = Geometry { shape, strides: array.geometry().strides.clone(), offset: 0 };
@@ -70,5 +80,5 @@ pub(crate) fn gather_array(input: &Array, dim: isize, positions: &Array) -> Resu
         }
         Ok(())
     })?;
-    IndexSelection { outer: Geometry::contiguous(&[]), offsets, inner: Geometry::contiguous(&[]), array }.take()
+    Ok(IndexSelection { outer: Geometry::contiguous(&[]), offsets, inner: Geometry::contiguous(&[]), array })
 }

@@ -4,14 +4,29 @@
 mod bags;
 mod gather;
 mod join;
+#[cfg(feature = "python")]
+mod lookup;
 mod pad;
+#[cfg(feature = "python")]
+mod rearrange;
 mod repeat;
+#[cfg(feature = "python")]
+mod scatter;
 mod selection;
 mod split;
+#[cfg(feature = "python")]
+mod update;
+#[cfg(feature = "python")]
+mod views;
 
 pub use pad::PadMode;
 
 pub(crate) use gather::gather_array;
+#[cfg(feature = "python")]
+pub(crate) use {
+    lookup::naturals,
+    views::{diagonal, windows_along},
+};
 
 use crate::error::Result;
 use crate::ops::named;
@@ -26,8 +41,10 @@ pub(super) mod internal {
     pub(crate) use super::join::{cat, stack};
     pub(crate) use super::pad::pad;
     pub(crate) use super::repeat::{repeat, repeat_interleave};
-    pub(crate) use super::selection::{IndexEntry, index, index_put};
-    pub(crate) use super::split::{chunk, split, unbind};
+    pub(crate) use super::selection::{IndexEntry, index};
+    pub(crate) use super::split::{chunk, split, split_at, split_evenly, unbind};
+    pub(crate) use super::update::{Combine, Update};
+    pub(crate) use super::{lookup::*, rearrange::*, scatter::*, views::*};
 }
 
 /// Indexing and repeating, which copy. See [`ops`](crate::ops).

@@ -72,7 +72,7 @@ fn mask_offsets(mask: &Array, covered: &Geometry) -> Result<Array> {
 
 impl IndexSelection {
     /// What `tensor[entries]` picks. As in torch, integers are applied before tensors.
-    fn of(tensor: &Tensor, entries: &[IndexEntry]) -> Result<Self> {
+    pub fn of(tensor: &Tensor, entries: &[IndexEntry]) -> Result<Self> {
         const WHOLE: Subscript = Subscript::Range { start: None, end: None, step: 1 };
         let (mut subscripts, mut indices) = (Vec::new(), Vec::new());
         for entry in entries {
@@ -128,19 +128,19 @@ impl IndexSelection {
         Ok(Self { outer: part(geometry, 0..place), offsets, inner, array })
     }
 
-    /// The slices of `array` at `positions` along `dim`.
-    pub fn along(array: Array, dim: usize, positions: &Array) -> Result<Self> {
+    /// The slices of `array` at `positions` along `dim`. With `from_end`, those may be negative.
+    pub fn along(array: Array, dim: usize, positions: &Array, from_end: bool) -> Result<Self> {
         let geometry = array.geometry();
-        let offsets = index_offsets(positions, (dim, array.shape()), geometry.strides[dim], false)?;
+        let offsets = index_offsets(positions, (dim, array.shape()), geometry.strides[dim], from_end)?;
         Ok(Self { outer: part(geometry, 0..dim), offsets, inner: part(geometry, dim + 1..geometry.rank()), array })
     }
 
-    fn shape(&self) -> Shape {
+    pub fn shape(&self) -> Shape {
         [&self.outer.shape, self.offsets.shape(), &self.inner.shape].into_iter().flatten().copied().collect()
     }
 
     /// Where each item starts in the storage, from item `first` on. The iterator never ends.
-    fn starts(&self, first: usize) -> impl Iterator<Item = isize> {
+    pub fn starts(&self, first: usize) -> impl Iterator<Item = isize> {
         let offsets = slice_of::<i64>(&self.offsets);
         let band = move |outer: usize| {
             let base = self.array.geometry().offset + self.outer.position(outer);
@@ -161,7 +161,7 @@ impl IndexSelection {
     }
 
     /// Checks the stored chunks that the items lie in, so that a few rows of a mapped table do not read all of it.
-    fn check_items(&self) -> Result<()> {
+    pub fn check_items(&self) -> Result<()> {
         let (storage, count) = (self.array.storage(), self.outer.numel().saturating_mul(self.offsets.numel()));
         if !storage.is_unchecked() || count == 0 {
             return Ok(());
@@ -198,31 +198,4 @@ impl IndexSelection {
 /// A copy of what `input[entries]` picks.
 pub(crate) fn index(input: &Tensor, entries: &[IndexEntry]) -> Result<Array> {
     IndexSelection::of(input, entries)?.take()
-}
-
-/// `target[entries] = values`. Of two writes to one element, the later stays.
-///
-/// # Safety
-///
-/// The caller guarantees that nothing else reads or writes the elements of `target` meanwhile.
-#[cfg(feature = "python")]
-pub(crate) unsafe fn index_put(target: &Tensor, entries: &[IndexEntry], values: &Tensor) -> Result<()> {
-    let selection = IndexSelection::of(target, entries)?;
-    let (array, inner) = (&selection.array, &selection.inner);
-    array.check_assignable()?;
-    let values = dense(values)?.broadcast(&selection.shape())?.copy_as(array.dtype())?;
-    if values.numel() == 0 {
-        return Ok(());
-    }
-    let size = array.dtype().size();
-    let step = if inner.is_contiguous() { inner.numel() } else { 1 };
-    for (item, start) in values.storage().bytes().chunks(inner.numel() * size).zip(selection.starts(0)) {
-        for (number, piece) in item.chunks(step * size).enumerate() {
-            let at = (start + inner.position(number * step)) as usize * size;
-            // SAFETY: the caller guarantees exclusive use of these elements. The only slices that are borrowed here
-            // are of `values` and the offsets, which are new arrays even if the arguments share the target's memory.
-            unsafe { array.storage().bytes_mut(at..at + piece.len()) }.copy_from_slice(piece);
-        }
-    }
-    Ok(())
 }

@@ -51,3 +51,29 @@ pub(crate) fn unbind(input: &Tensor, dim: isize) -> Result<Vec<Tensor>> {
         input.slice(&subscripts)
     })
 }
+
+/// Exactly `count` views along `dim`, of which the first are longer by one if it does not divide evenly.
+#[cfg(feature = "python")]
+pub(crate) fn split_evenly(input: &Tensor, count: usize, dim: isize) -> Result<Vec<Tensor>> {
+    let shape = input.shape();
+    let extent = shape[existing_axis(dim, &shape)?];
+    if count == 0 {
+        bail!(Value, "shape {shape:?} cannot be cut into no sections");
+    }
+    let (len, longer) = (extent / count, extent % count);
+    views(count, |number| {
+        input.narrow(dim, (number * len + number.min(longer)) as isize, len + usize::from(number < longer))
+    })
+}
+
+/// Views along `dim` of what lies before, between and after `cuts`, which are read as the bounds of slices.
+#[cfg(feature = "python")]
+pub(crate) fn split_at(input: &Tensor, cuts: &[isize], dim: isize) -> Result<Vec<Tensor>> {
+    let dim = existing_axis(dim, &input.shape())?;
+    let mut subscripts = vec![Subscript::Range { start: None, end: None, step: 1 }; dim + 1];
+    views(cuts.len() + 1, |number| {
+        let (start, end) = (number.checked_sub(1).map(|previous| cuts[previous]), cuts.get(number).copied());
+        subscripts[dim] = Subscript::Range { start, end, step: 1 };
+        input.slice(&subscripts)
+    })
+}

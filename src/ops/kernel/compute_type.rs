@@ -47,6 +47,8 @@ pub(crate) trait ComputeType: Number + PartialOrd + Zero + One {
     fn minus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
     fn trunc_div(self, divisor: Self) -> Self;
+    /// The remainder that goes with [`Self::trunc_div`].
+    fn trunc_rem(self, divisor: Self) -> Self;
     /// The quotient rounded down, and the remainder that goes with it, as Python's `divmod` gives them.
     fn div_mod_floor(self, divisor: Self) -> (Self, Self);
     fn power(self, exponent: Self) -> Self;
@@ -92,6 +94,10 @@ macro_rules! integer_types {
                 if divisor == 0 { 0 } else { self.wrapping_div(divisor) }
             }
 
+            fn trunc_rem(self, divisor: Self) -> Self {
+                if divisor == 0 { 0 } else { self.wrapping_rem(divisor) }
+            }
+
             fn div_mod_floor(self, divisor: Self) -> (Self, Self) {
                 let quotient = self.trunc_div(divisor);
                 let rest = self.minus(quotient.times(divisor));
@@ -135,6 +141,10 @@ macro_rules! float_types {
 
             fn trunc_div(self, divisor: Self) -> Self {
                 (self / divisor).trunc()
+            }
+
+            fn trunc_rem(self, divisor: Self) -> Self {
+                self % divisor
             }
 
             fn div_mod_floor(self, divisor: Self) -> (Self, Self) {

@@ -15,7 +15,7 @@ pub(crate) use loops::{
     ELEMENT_COST, SliceReader, TASK_LEN, combine_accumulators, fold_slice, map, map_rows, map_slice, moments, slice_of,
     sum_of, update_slice, update_slice_with, zip, zip_slices, zip3, zip3_slices,
 };
-#[cfg(feature = "python")]
-pub(crate) use operand::category;
 pub(crate) use operand::{as_float, common_dtype, promote};
+#[cfg(feature = "python")]
+pub(crate) use operand::{category, greatest_float};
 pub(crate) use shapes::{along, at_least_1d, axis, broadcast, existing_axis, moved_last, row_len, volume};

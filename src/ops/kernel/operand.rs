@@ -126,3 +126,11 @@ pub(crate) fn common_dtype(operands: &[&Operand]) -> Result<DType> {
 pub(crate) fn as_float(dtype: DType) -> DType {
     if dtype.is_float() { dtype } else { DType::F32 }
 }
+
+/// The greatest finite number of a floating-point dtype.
+#[cfg(feature = "python")]
+pub(crate) fn greatest_float(dtype: DType) -> Option<f64> {
+    let digits = dtype.mantissa_digits()? as i32;
+    let exponent_bits = dtype.size() as i32 * 8 - digits;
+    Some(libm::ldexp(2.0 - libm::ldexp(1.0, 1 - digits), (1 << (exponent_bits - 1)) - 1))
+}

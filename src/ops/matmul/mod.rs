@@ -2,7 +2,11 @@
 
 mod batch;
 mod check;
+#[cfg(feature = "python")]
+mod compound;
 mod dispatch;
+#[cfg(feature = "python")]
+mod einsum;
 mod matrix;
 mod product;
 mod streaming;
@@ -19,7 +23,9 @@ use crate::tensor::Tensor;
 /// See [`ops::internal`](super::internal).
 #[cfg(feature = "python")]
 pub(super) mod internal {
+    pub(crate) use super::compound::*;
     pub(crate) use super::dispatch::{bmm, linear, matmul, outer};
+    pub(crate) use super::einsum::einsum;
 }
 
 /// Matrix products. The dtypes may differ, and an operand may be quantized. See [`ops`](crate::ops).

@@ -3,8 +3,7 @@
 use super::rows::ReductionRows;
 use crate::error::Result;
 use crate::ops::kernel::{
-    ComputeType, Real, along, as_float, check_floats, dense, fold_slice, map_rows, moments, row_len, sum_of,
-    with_compute_type, with_real,
+    ComputeType, Real, as_float, check_floats, dense, fold_slice, moments, sum_of, with_compute_type, with_real,
 };
 use crate::tensor::{Array, BoolByte, DType, Number, Tensor};
 
@@ -26,7 +25,7 @@ pub(crate) enum Reduction {
 }
 
 /// The dtype of a sum or product, unless the caller chooses one.
-fn total_dtype(dtype: DType) -> DType {
+pub(super) fn total_dtype(dtype: DType) -> DType {
     if dtype.is_float() || dtype == DType::U64 { dtype } else { DType::I64 }
 }
 
@@ -84,7 +83,7 @@ impl Reduction {
 }
 
 /// The elements of `input`, cast to `dtype` if there is one.
-fn dense_as(input: &Tensor, dtype: Option<DType>) -> Result<Array> {
+pub(super) fn dense_as(input: &Tensor, dtype: Option<DType>) -> Result<Array> {
     let input = dense(input)?;
     let dtype = dtype.unwrap_or(input.dtype());
     input.cast(dtype)
@@ -122,7 +121,7 @@ pub(crate) fn least<T: ComputeType>(row: &[T]) -> T {
     fold_slice(row, row[0], &|x| x, &T::min_or_nan)
 }
 
-fn norm<T: Real>(row: &[T], order: f64) -> T {
+pub(super) fn norm<T: Real>(row: &[T], order: f64) -> T {
     match order {
         2.0 => T::of(sum_of(row, |x| x * x).sqrt()),
         1.0 => T::of(sum_of(row, T::abs)),
@@ -131,21 +130,4 @@ fn norm<T: Real>(row: &[T], order: f64) -> T {
         f64::NEG_INFINITY => fold_slice(row, T::infinity(), &T::abs, &T::min_or_nan),
         _ => T::of(row.iter().fold(0.0, |sum, x| sum + x.as_f64().abs().powf(order)).powf(order.recip())),
     }
-}
-
-/// Running sums along `dim`. As in torch, floats add up in f64.
-pub(crate) fn cumsum(input: &Tensor, dim: isize, dtype: Option<DType>) -> Result<Array> {
-    fn scan<T: ComputeType>(rows: &Array) -> Result<Array> {
-        map_rows(rows, row_len(rows), (rows.shape(), row_len(rows)), |_, _, row: &[T], output: &mut [T]| {
-            let mut sum = T::zero();
-            for (output, &x) in output.iter_mut().zip(row) {
-                sum = sum.plus(x);
-                *output = sum;
-            }
-            Ok(())
-        })
-    }
-    let input = dense_as(input, dtype)?;
-    let sums = along(&input, dim, if input.dtype().is_float() { scan::<f64> } else { scan::<i64> })?;
-    sums.cast(dtype.unwrap_or(total_dtype(input.dtype())))
 }

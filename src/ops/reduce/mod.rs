@@ -1,8 +1,15 @@
 //! Operations along dimensions: reductions, softmax and sorting.
 
+#[cfg(feature = "python")]
+mod counting;
+#[cfg(feature = "python")]
+mod distance;
 mod fold;
 mod order;
 mod rows;
+mod scan;
+#[cfg(feature = "python")]
+mod search;
 mod softmax;
 
 pub(crate) use fold::{Reduction, greatest, reduce};
@@ -18,9 +25,10 @@ use order::Extreme;
 /// See [`ops::internal`](super::internal).
 #[cfg(feature = "python")]
 pub(super) mod internal {
-    pub(crate) use super::fold::{Reduction, cumsum, reduce};
-    pub(crate) use super::order::{Extreme, arg_extreme, extreme, topk};
+    pub(crate) use super::fold::{Reduction, reduce};
+    pub(crate) use super::order::{Extreme, arg_extreme, extreme, median, topk};
     pub(crate) use super::softmax::softmax;
+    pub(crate) use super::{counting::*, distance::*, scan::*, search::*};
 }
 
 /// Operations along dimensions. See [`ops`](crate::ops).
@@ -123,7 +131,7 @@ impl Tensor {
 
     /// The running sums along `dim`, in the dtype that [`sum`](Self::sum) gives.
     pub fn cumsum(&self, dim: isize) -> Result<Self> {
-        named("cumsum", fold::cumsum(self, dim, None))
+        named("cumsum", scan::cumsum(self, dim, None))
     }
 
     /// The exponentials, scaled to add up to one along `dim`.

@@ -33,9 +33,13 @@ pub(crate) fn arg_extreme(extreme: Extreme, input: &Tensor, dim: Option<isize>, 
 
 /// The extremes along `dim`, and their positions.
 pub(crate) fn extreme(extreme: Extreme, input: &Tensor, dim: isize, keepdim: bool) -> Result<[Array; 2]> {
-    let (array, positions) = (dense(input)?, arg_extreme(extreme, input, Some(dim), true)?);
-    let shape = ReductionRows::new(&array, &[dim], keepdim)?.result;
-    Ok([gather_array(&array, dim, &positions)?.reshape(&shape)?, positions.reshape(&shape)?])
+    with_values(&dense(input)?, dim, &arg_extreme(extreme, input, Some(dim), true)?, keepdim)
+}
+
+/// The elements at `positions`, which have an extent of one along `dim`, and those positions.
+fn with_values(array: &Array, dim: isize, positions: &Array, keepdim: bool) -> Result<[Array; 2]> {
+    let shape = ReductionRows::new(array, &[dim], keepdim)?.result;
+    Ok([gather_array(array, dim, positions)?.reshape(&shape)?, positions.reshape(&shape)?])
 }
 
 /// The `count` most extreme elements along `dim`, or all of them, in order, and their positions.
@@ -54,6 +58,20 @@ pub(crate) fn topk(extreme: Extreme, input: &Tensor, count: Option<usize>, dim: 
     Ok([gather_array(&input, dim, &positions)?, positions])
 }
 
+/// The middle elements along `dim`, or the lesser of two, and their positions. The first NaN, if any, is the median.
+#[cfg(feature = "python")]
+pub(crate) fn median(input: &Tensor, dim: isize, keepdim: bool) -> Result<[Array; 2]> {
+    let input = dense(input)?;
+    let ReductionRows { array, len, result: kept } = ReductionRows::new(&input, &[dim], true)?.non_empty(&input)?;
+    let positions = with_compute_type!(input.dtype(), T => map_rows(&array, len, (&kept, 1), |scratch, _, row: &[T], output| {
+        let (all, lower_half) = scratch.slice(len + len.div_ceil(2))?.split_at_mut(len);
+        rank(Extreme::Least, row, all, lower_half);
+        output[0] = row.iter().position(|x| x.is_nan_value()).map_or(lower_half[(len - 1) / 2], |nan| nan as i64);
+        Ok(())
+    }))?;
+    with_values(&input, dim, &positions, keepdim)
+}
+
 /// How many elements [`topk`] picks from each row.
 fn check_count(count: Option<usize>, dim: isize, shape: &[usize]) -> Result<usize> {
     let len = shape.get(axis(dim, shape)?).copied().unwrap_or(1);
@@ -64,12 +82,16 @@ fn check_count(count: Option<usize>, dim: isize, shape: &[usize]) -> Result<usiz
     Ok(count)
 }
 
+pub(super) fn ascending<T: ComputeType>(a: T, b: T) -> Ordering {
+    a.partial_cmp(&b).unwrap_or_else(|| a.is_nan_value().cmp(&b.is_nan_value()))
+}
+
 /// Fills `best` with the positions of the most extreme elements of `row`, in order. `all` is scratch space.
 fn rank<T: ComputeType>(extreme: Extreme, row: &[T], all: &mut [i64], best: &mut [i64]) {
     all.iter_mut().zip(0..).for_each(|(slot, position)| *slot = position);
     let order = |first: &i64, second: &i64| -> Ordering {
         let (a, b) = (row[*first as usize], row[*second as usize]);
-        let ascending = a.partial_cmp(&b).unwrap_or_else(|| a.is_nan_value().cmp(&b.is_nan_value()));
+        let ascending = ascending(a, b);
         if extreme == Extreme::Least { ascending } else { ascending.reverse() }.then(first.cmp(second))
     };
     if best.len() < all.len() {

@@ -2,12 +2,14 @@
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyInt, PyString, PyTuple, PyType};
+use pyo3::types::{PyInt, PyList, PyString, PyTuple, PyType};
 
 use crate::error::{Result, bail};
 use crate::ops::Operand;
+use crate::python::errors::type_error;
 use crate::python::nested::integers;
 use crate::python::tensor::PyTensor;
+use crate::python::tensor::memory_format::MemoryFormat;
 use crate::tensor::Array;
 use crate::{DType, Scalar, Tensor};
 
@@ -22,6 +24,7 @@ macro_rules! without_bytes {
     ($($type:ty),*) => {$(impl Argument for $type {})*};
 }
 without_bytes!(bool, isize, i64, f64, String, &str, DType, Scalar, Integers, NameOr<f64>, NameOr<Integers>, OutputSize);
+without_bytes!(MemoryFormat, NoGenerator);
 
 impl Argument for Tensor {
     fn bytes(&self) -> usize {
@@ -44,9 +47,9 @@ impl<T: Argument> Argument for Option<T> {
     }
 }
 
-impl Argument for Vec<Tensor> {
+impl<T: Argument> Argument for Vec<T> {
     fn bytes(&self) -> usize {
-        self.iter().fold(0, |sum, tensor| sum.saturating_add(tensor.nbytes()))
+        self.iter().fold(0, |sum, item| sum.saturating_add(item.bytes()))
     }
 }
 
@@ -77,6 +80,10 @@ impl Integers {
         Self { values: vec![value], is_single: true }
     }
 
+    pub fn list(values: Vec<isize>) -> Self {
+        Self { values, is_single: false }
+    }
+
     /// The values of the argument `name`, none of which may be negative.
     pub fn counts(&self, name: &str) -> Result<Vec<usize>> {
         self.values.iter().map(|&value| count(name, value)).collect()
@@ -102,6 +109,35 @@ pub(super) fn count(name: &str, value: isize) -> Result<usize> {
 /// The dimensions that an optional `dim` names. Empty means all of them.
 pub(super) fn dims(dim: &Option<Integers>) -> &[isize] {
     dim.as_ref().map_or(&[], |dim| &dim.values)
+}
+
+/// The argument `dim`, which torch also takes under NumPy's name.
+pub(super) fn dim_or_axis<T>(dim: Option<T>, axis: Option<T>) -> Result<Option<T>> {
+    if dim.is_some() && axis.is_some() {
+        bail!(Type, "it takes dim or axis, not both");
+    }
+    Ok(dim.or(axis))
+}
+
+/// Tensors given one by one, or as one list or tuple.
+pub(super) fn spread_tensors(arguments: &Bound<'_, PyTuple>) -> PyResult<Vec<Tensor>> {
+    match arguments.get_item(0) {
+        Ok(only) if arguments.len() == 1 && (only.is_instance_of::<PyList>() || only.is_instance_of::<PyTuple>()) => {
+            only.extract()
+        }
+        _ => arguments.extract(),
+    }
+}
+
+/// The argument `generator`, which can only be `None`.
+pub(super) enum NoGenerator {}
+
+impl FromPyObject<'_, '_> for NoGenerator {
+    type Error = PyErr;
+
+    fn extract(_: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Err(type_error("there are no generators; manual_seed() makes random values repeatable".into()))
+    }
 }
 
 /// A string, or a value of another type.
@@ -157,9 +193,9 @@ impl<'py> IntoPyObject<'py> for Ranked {
     }
 }
 
-/// Values alone or with their positions, as the arguments of the operation decide.
+/// One of two kinds of result, as the arguments of the operation decide.
 #[derive(IntoPyObject)]
-pub(super) enum MaybeRanked {
-    Values(Array),
-    Both(Ranked),
+pub(super) enum Either<L, R> {
+    Left(L),
+    Right(R),
 }

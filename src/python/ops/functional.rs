@@ -106,15 +106,23 @@ functions! {
     /// `mode` is "constant", which adds `value`, "reflect", "replicate" or "circular".
     fn pad(input: Tensor, pad: Integers, mode: &str, value: Option<Scalar>)
     [pad, mode="constant", value=None] -> Array {
-        let mode = match mode {
-            "constant" => PadMode::Constant(value.unwrap_or(Scalar::Int(0))),
-            "reflect" => PadMode::Reflect,
-            "replicate" => PadMode::Replicate,
-            "circular" => PadMode::Circular,
-            other => bail!(Value, "mode is \"constant\", \"reflect\", \"replicate\" or \"circular\", not {other:?}"),
-        };
-        ops::pad(&input, &pad.values, mode)
+        ops::pad(&input, &pad.values, pad_mode(mode, value)?)
     }
+
+    /// For each class, a row of zeros with a one at that position. By default the greatest class comes last.
+    fn one_hot(input: Tensor, num_classes: isize) [num_classes=-1] -> Array {
+        ops::one_hot(&input, (num_classes != -1).then(|| count("num_classes", num_classes)).transpose()?)
+    }
+}
+
+pub(super) fn pad_mode(name: &str, value: Option<Scalar>) -> Result<PadMode> {
+    Ok(match name {
+        "constant" => PadMode::Constant(value.unwrap_or(Scalar::Int(0))),
+        "reflect" => PadMode::Reflect,
+        "replicate" => PadMode::Replicate,
+        "circular" => PadMode::Circular,
+        other => bail!(Value, "mode is \"constant\", \"reflect\", \"replicate\" or \"circular\", not {other:?}"),
+    })
 }
 
 fn both<'a>(mean: &'a Option<Tensor>, var: &'a Option<Tensor>) -> Result<Option<[&'a Tensor; 2]>> {

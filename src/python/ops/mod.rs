@@ -2,13 +2,11 @@
 
 mod activations;
 mod arguments;
-mod arranging;
-mod elementwise;
 mod functional;
 mod layers;
 mod operands;
 mod operators;
-mod reductions;
+mod top_level;
 mod windows;
 
 pub(super) use operands::assign;
@@ -71,27 +69,48 @@ macro_rules! operations {
         impl $crate::python::tensor::PyTensor {$(
             $(#[$($attribute)*])*
             #[pyo3(signature = ($($signature)*))]
+            #[allow(clippy::too_many_arguments)]
             fn $name(&self, py: Python<'_> $(, $argument: $Argument)*) -> PyResult<$Output> {
                 $name(py, <$First>::from(self.0.clone()) $(, $argument)*)
             }
         )*}
     };
 }
-use {functions, operations};
+
+/// [`operations`] that give an array, each with a second method that writes that over the tensor.
+macro_rules! in_place_operations {
+    ($register:ident; $(
+        $(#[$($attribute:tt)*])*
+        fn $name:ident, $in_place:ident($first:ident: $First:ty $(, $argument:ident: $Argument:ty)*)
+        [$($signature:tt)*] $body:block
+    )*) => {
+        $crate::python::ops::operations! {
+            $register;
+            $(
+                $(#[$($attribute)*])*
+                fn $name($first: $First $(, $argument: $Argument)*) [$($signature)*] -> $crate::tensor::Array $body
+            )*
+        }
+
+        #[pymethods]
+        impl $crate::python::tensor::PyTensor {$(
+            /// The operation in place. It returns the tensor.
+            #[pyo3(signature = ($($signature)*))]
+            fn $in_place(this: Bound<'_, Self> $(, $argument: $Argument)*) -> PyResult<Bound<'_, Self>> {
+                Self::replaced(this, stringify!($in_place), move |own| {
+                    let $first = <$First>::from(own.clone());
+                    $body
+                })
+            }
+        )*}
+    };
+}
+use {functions, in_place_operations, operations};
 
 /// Adds `ops`, whose functions the package exports, and `functional`, which `nn.functional` does.
 pub(super) fn add_modules(parent: &Bound<'_, PyModule>) -> PyResult<()> {
     type Register = fn(&Bound<'_, PyModule>) -> PyResult<()>;
-    let ops: &[Register] = &[
-        layers::register_ops,
-        elementwise::register,
-        elementwise::register_unary,
-        elementwise::register_binary,
-        elementwise::register_plain,
-        reductions::register,
-        arranging::register,
-        arranging::register_plain,
-    ];
+    let ops: &[Register] = &[layers::register_ops, top_level::register];
     let functional: &[Register] = &[
         functional::register,
         activations::register,

@@ -3,8 +3,9 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyInt};
 
+use super::operators::write;
 use crate::Tensor;
-use crate::ops::internal::{self as ops, IndexEntry, Operand};
+use crate::ops::internal::{self as ops, Combine, IndexEntry, Operand};
 use crate::python::errors::type_error;
 use crate::python::factory::{borrow, try_borrow};
 use crate::python::nested::from_nested;
@@ -46,15 +47,13 @@ pub(in crate::python) fn assign(target: &Tensor, entries: &[IndexEntry], source:
     let is_number = |tensor: &Tensor| tensor.shape().is_empty() && !source.is_instance_of::<PyTensor>();
     let values =
         try_borrow(source)?.filter(|tensor| !is_number(tensor)).map_or_else(|| from_nested(source, Some(dtype)), Ok)?;
-    // As in torch, leading dimensions of one do not count.
-    let shape: Vec<_> =
-        values.shape().into_iter().skip_while(|&extent| extent == 1).map(|extent| extent as isize).collect();
-    let values = if shape.len() < values.shape().len() { values.view(&shape)? } else { values };
+    let values = ops::without_leading_ones(values)?;
     let view = only_basic(entries).map(|basic| target.slice(&basic)).transpose()?;
-    // SAFETY: no slice of this memory is borrowed on this thread. As with NumPy, Python code must not use memory on
-    // one thread while another writes to it.
-    let write = || unsafe {
-        view.as_ref().map_or_else(|| ops::index_put(target, entries, &values), |view| view.copy_(&values))
+    let write = || match &view {
+        // SAFETY: no slice of this memory is borrowed on this thread. As with NumPy, Python code must not use memory on
+        // one thread while another writes to it.
+        Some(view) => unsafe { view.copy_(&values) },
+        None => ops::index_put(target, entries, &values, Combine::Replace).map(|update| write(&update)),
     };
     Ok(detach_if_long(source.py(), view.as_ref().unwrap_or(target).nbytes(), write)?)
 }

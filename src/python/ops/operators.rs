@@ -1,4 +1,4 @@
-//! Python's operators, and the methods that work in place.
+//! Python's operators, and what the methods that work in place share.
 
 // The wrappers that PyO3 generates for reflected operators trip this lint when they come from a macro.
 #![allow(unsafe_op_in_unsafe_fn)]
@@ -8,17 +8,23 @@ use pyo3::prelude::*;
 
 use super::arguments::Argument;
 use super::run;
-use crate::ops::internal::{self as ops, Binary, Operand, Unary};
+use crate::ops::internal::{self as ops, Binary, Operand, Unary, Update};
 use crate::python::errors::type_error;
 use crate::python::tensor::{PyTensor, This};
 use crate::tensor::Array;
-use crate::{Result, Scalar, Tensor};
+use crate::{Result, Tensor};
 
 /// Writes `result` over `target`.
 pub(super) fn overwrite(target: &Tensor, result: Array) -> Result<()> {
     // SAFETY: no slice of this memory is borrowed on this thread. As with NumPy, Python code must not use memory on
     // one thread while another writes to it.
     unsafe { ops::write_back(target, result) }
+}
+
+/// Applies `update` to its target.
+pub(super) fn write(update: &Update) {
+    // SAFETY: as in `overwrite`.
+    unsafe { update.apply() }
 }
 
 fn binary(py: Python<'_>, name: &str, operation: Binary, left: Operand, right: Operand) -> PyResult<Array> {
@@ -30,6 +36,15 @@ impl PyTensor {
         run(py, name, self.0.nbytes(), || overwrite(&self.0, work(&self.0)?))
     }
 
+    /// Writes what `work` makes of the tensor over it, and returns the tensor.
+    pub(super) fn replaced<'py>(
+        this: This<'py>,
+        name: &str,
+        work: impl FnOnce(&Tensor) -> Result<Array> + Send,
+    ) -> PyResult<This<'py>> {
+        this.get().in_place(this.py(), name, work).map(|()| this)
+    }
+
     fn unary(&self, py: Python<'_>, name: &str, function: Unary) -> PyResult<Array> {
         run(py, name, self.0.nbytes(), || ops::unary(function, &self.0))
     }
@@ -38,8 +53,8 @@ impl PyTensor {
 macro_rules! bind_operators {
     ($($section:ident {$(
         #[doc = $doc:tt]
-        $name:ident($other:ident): $Variant:ident, $Rule:ident, $formula:expr
-            $(, [$forward:ident, $reflected:ident, $in_place:ident $(, $method:ident)?])?;
+        $name:ident($other:ident) $(, $method:ident)?: $Variant:ident, $Rule:ident, $formula:expr
+            $(, [$forward:ident, $reflected:ident, $in_place:ident])?;
     )*})*) => {
         #[pymethods]
         impl PyTensor {$($($(
@@ -55,13 +70,6 @@ macro_rules! bind_operators {
                 let name = concat!(stringify!($name), "_");
                 self.in_place(py, name, |own| ops::binary(Binary::$Variant, &own.into(), &other))
             }
-
-            $(
-                /// The operation in place. It returns the tensor.
-                fn $method(this: This<'_>, other: Operand) -> PyResult<This<'_>> {
-                    this.get().$in_place(this.py(), other).map(|()| this.clone())
-                }
-            )?
         )?)*)*}
     };
 }
@@ -120,18 +128,5 @@ impl PyTensor {
             CompareOp::Ge => ("ge", Binary::Ge),
         };
         binary(py, name, comparison, (&self.0).into(), other)
-    }
-
-    /// Writes `value` wherever `mask` is set, and returns the tensor.
-    fn masked_fill_(this: This<'_>, mask: Tensor, value: Scalar) -> PyResult<This<'_>> {
-        this.get().in_place(this.py(), "masked_fill_", |own| ops::masked_fill(own, &mask, value)).map(|()| this.clone())
-    }
-
-    /// `clamp` in place. It returns the tensor.
-    #[pyo3(signature = (min=None, max=None))]
-    fn clamp_(this: This<'_>, min: Option<Operand>, max: Option<Operand>) -> PyResult<This<'_>> {
-        this.get()
-            .in_place(this.py(), "clamp_", |own| ops::clamp(own, min.as_ref(), max.as_ref()))
-            .map(|()| this.clone())
     }
 }

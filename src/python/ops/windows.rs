@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-use super::arguments::{Integers, MaybeRanked, NameOr, OutputSize, Ranked, count};
+use super::arguments::{Either, Integers, NameOr, OutputSize, Ranked, count};
 use super::functions;
 use crate::Tensor;
 use crate::error::{Result, bail};
@@ -43,7 +43,7 @@ macro_rules! windows {
                 input: Tensor, kernel_size: Integers, stride: Option<Integers>, padding: Integers, dilation: Integers,
                 ceil_mode: bool, return_indices: bool
             ) [kernel_size, stride=None, padding=zero(), dilation=one(), ceil_mode=false, return_indices=false]
-            -> MaybeRanked {
+            -> Either<Array, Ranked> {
                 max_pool(&input, &sliding($dims, &kernel_size, stride, &padding, &dilation, ceil_mode)?, return_indices)
             }
 
@@ -59,7 +59,7 @@ macro_rules! windows {
 
             /// Max pooling over whatever windows give `output_size`.
             fn $adaptive_max(input: Tensor, output_size: OutputSize, return_indices: bool)
-            [output_size, return_indices=false] -> MaybeRanked {
+            [output_size, return_indices=false] -> Either<Array, Ranked> {
                 max_pool(&input, &adaptive($dims, output_size)?, return_indices)
             }
 
@@ -145,10 +145,10 @@ fn adaptive(dims: usize, size: OutputSize) -> Result<Pooling> {
     sizes.collect::<Result<_>>().map(Pooling::Adaptive)
 }
 
-fn max_pool(input: &Tensor, pooling: &Pooling, return_indices: bool) -> Result<MaybeRanked> {
+fn max_pool(input: &Tensor, pooling: &Pooling, return_indices: bool) -> Result<Either<Array, Ranked>> {
     let values = ops::max_pool(input, pooling)?;
     Ok(match return_indices {
-        true => MaybeRanked::Both(Ranked([values, ops::max_pool_indices(input, pooling)?])),
-        false => MaybeRanked::Values(values),
+        true => Either::Right(Ranked([values, ops::max_pool_indices(input, pooling)?])),
+        false => Either::Left(values),
     })
 }

@@ -1,35 +1,68 @@
 //! A tensor on another device, as another dtype, or quantized.
 
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use super::device::{destination, gpu};
+use super::memory_format::MemoryFormat;
 use super::{PyTensor, This};
 use super::{factory, nested};
+use crate::python::errors::type_error;
 use crate::python::store::labels;
 use crate::tensor::UploadTarget;
 use crate::{DType, Device, Tensor};
 
+/// The stems of torch's names for the classes of tensors, such as `FloatTensor`.
+const CLASS_STEMS: [(&str, DType); 10] = [
+    ("Double", DType::F64),
+    ("Float", DType::F32),
+    ("Half", DType::F16),
+    ("BFloat16", DType::BF16),
+    ("Long", DType::I64),
+    ("Int", DType::I32),
+    ("Short", DType::I16),
+    ("Char", DType::I8),
+    ("Byte", DType::U8),
+    ("Bool", DType::Bool),
+];
+
+/// The device and dtype that a class such as `FloatTensor`, or a name such as "torch.cuda.FloatTensor", stands for.
+fn tensor_class(class: &Bound<'_, PyAny>) -> PyResult<Option<(Device, DType)>> {
+    let Ok(name) = class.getattr_opt("__name__")?.as_ref().unwrap_or(class).extract::<String>() else {
+        return Ok(None);
+    };
+    let name = name.trim_start_matches("torch.");
+    let stem = name.trim_start_matches("cuda.").strip_suffix("Tensor");
+    let Some(&(_, dtype)) = CLASS_STEMS.iter().find(|(known, _)| Some(*known) == stem) else { return Ok(None) };
+    Ok(Some((if name.starts_with("cuda.") { gpu(class.py(), None)? } else { Device::Cpu }, dtype)))
+}
+
 #[pymethods]
 impl PyTensor {
-    /// This tensor on a device, as a dtype, or both. It is copied only if something changes, and keeps its class, flag and id.
+    /// This tensor on a device, as a dtype, or both. It is copied only if something changes or with `copy`, and keeps its class, flag and id.
     ///
     /// With `non_blocking`, a copy to a GPU may still be under way. Whatever reads the result through fatwood waits for it.
-    #[pyo3(signature = (*args, device=None, dtype=None, non_blocking=false))]
-    fn to<'py>(
+    #[pyo3(signature = (*args, device=None, dtype=None, non_blocking=false, copy=false, memory_format=None))]
+    pub(in crate::python) fn to<'py>(
         this: &This<'py>,
         args: &Bound<'_, PyTuple>,
         device: Option<Device>,
         dtype: Option<DType>,
         non_blocking: bool,
+        copy: bool,
+        memory_format: Option<MemoryFormat>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (device, dtype) = destination(args, device, dtype)?;
         Self::changed(this, |tensor| {
-            tensor.converted(
-                device.unwrap_or(tensor.device()),
-                dtype.unwrap_or(tensor.dtype()),
-                UploadTarget::fresh(non_blocking),
-            )
+            let (device, dtype) = (device.unwrap_or(tensor.device()), dtype.unwrap_or(tensor.dtype()));
+            let converted = tensor.converted(device, dtype, UploadTarget::fresh(non_blocking))?;
+            // Only a format that is not row-major asks for a change, since `preserve_format` must not.
+            let format = memory_format.filter(|format| matches!(format, MemoryFormat::ChannelsLast(_)));
+            match MemoryFormat::arrange(format, converted)? {
+                same if copy && same.is_same(tensor) => same.copy(),
+                other => Ok(other),
+            }
         })
     }
 
@@ -41,7 +74,7 @@ impl PyTensor {
     /// Short for `to` with a GPU, by default the current one.
     #[pyo3(signature = (device=None, non_blocking=false))]
     fn cuda<'py>(this: &This<'py>, device: Option<Device>, non_blocking: bool) -> PyResult<Bound<'py, PyAny>> {
-        Self::to(this, &PyTuple::empty(this.py()), Some(gpu(this.py(), device)?), None, non_blocking)
+        Self::to(this, &PyTuple::empty(this.py()), Some(gpu(this.py(), device)?), None, non_blocking, false, None)
     }
 
     /// Whether the memory is on a GPU.
@@ -88,6 +121,42 @@ impl PyTensor {
     /// Short for `to(int32)`.
     fn int<'py>(this: &This<'py>) -> PyResult<Bound<'py, PyAny>> {
         Self::changed(this, |tensor| tensor.to_dtype(DType::I32))
+    }
+
+    /// Short for `to(int16)`.
+    fn short<'py>(this: &This<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Self::changed(this, |tensor| tensor.to_dtype(DType::I16))
+    }
+
+    /// Short for `to(int8)`.
+    fn char<'py>(this: &This<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Self::changed(this, |tensor| tensor.to_dtype(DType::I8))
+    }
+
+    /// Short for `to(uint8)`.
+    fn byte<'py>(this: &This<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Self::changed(this, |tensor| tensor.to_dtype(DType::U8))
+    }
+
+    /// `to` a dtype, or a class such as `FloatTensor` or its name. Without one, torch's name for this tensor's class.
+    #[pyo3(signature = (dtype=None, non_blocking=false))]
+    fn r#type<'py>(
+        this: &This<'py>,
+        dtype: Option<&Bound<'_, PyAny>>,
+        non_blocking: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, own) = (this.py(), this.get());
+        let Some(wanted) = dtype else {
+            let Some((stem, _)) = CLASS_STEMS.iter().find(|(_, dtype)| *dtype == own.0.dtype()) else {
+                return Err(type_error(format!("type() has no name for a tensor of {}; read dtype", own.0.dtype())));
+            };
+            return format!("torch.{}{stem}Tensor", if own.is_cuda() { "cuda." } else { "" }).into_bound_py_any(py);
+        };
+        let (device, dtype) = match tensor_class(wanted)? {
+            Some((device, dtype)) => (Some(device), dtype),
+            None => (None, wanted.extract()?),
+        };
+        Self::to(this, &PyTuple::empty(py), device, Some(dtype), non_blocking, false, None)
     }
 
     /// Short for `to(bool)`.

@@ -4,7 +4,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::PyTensor;
-use super::nested::{from_nested, integers, shape, spread};
+use super::memory_format::MemoryFormat;
+use super::nested::{from_nested, integers, shape, spread_or};
+use crate::ops::internal as ops;
 use crate::python::errors::type_error;
 use crate::python::interop::{dlpack, numpy};
 use crate::python::{detach_if_long, type_name};
@@ -32,7 +34,7 @@ pub(crate) fn borrow(data: &Bound<'_, PyAny>) -> PyResult<Tensor> {
 }
 
 /// Runs `make`, and moves its tensor to `device`. `shape` only decides whether to release the GIL.
-fn make_on(
+pub(crate) fn make_on(
     py: Python<'_>,
     shape: &[usize],
     device: Option<Device>,
@@ -47,11 +49,16 @@ fn make_on(
 /// Python's floats become float32 and its integers int64, unless `dtype` says otherwise. `device` defaults to
 /// that of `data`.
 #[pyfunction]
-#[pyo3(signature = (data, dtype=None, *, device=None))]
-pub(crate) fn tensor(data: &Bound<'_, PyAny>, dtype: Option<DType>, device: Option<Device>) -> PyResult<PyTensor> {
+#[pyo3(signature = (data, dtype=None, *, device=None, requires_grad=false))]
+pub(crate) fn tensor(
+    data: &Bound<'_, PyAny>,
+    dtype: Option<DType>,
+    device: Option<Device>,
+    requires_grad: bool,
+) -> PyResult<PyTensor> {
     let Some(source) = try_borrow(data)? else {
         let tensor = from_nested(data, dtype)?;
-        return make_on(data.py(), &tensor.shape(), device, || Ok(tensor));
+        return make_on(data.py(), &tensor.shape(), device, || Ok(tensor))?.flagged(requires_grad);
     };
     let (device, dtype) = (device.unwrap_or(source.device()), dtype.unwrap_or(source.dtype()));
     make_on(data.py(), &source.shape(), Some(device), || {
@@ -59,97 +66,86 @@ pub(crate) fn tensor(data: &Bound<'_, PyAny>, dtype: Option<DType>, device: Opti
             same if same.is_same(&source) => same.copy(),
             copy => Ok(copy.content().into()),
         }
-    })
+    })?
+    .flagged(requires_grad)
 }
 
-/// A tensor of zeros, float32 by default.
-#[pyfunction]
-#[pyo3(signature = (*size, dtype=None, device=None))]
-pub(crate) fn zeros(size: &Bound<'_, PyTuple>, dtype: Option<DType>, device: Option<Device>) -> PyResult<PyTensor> {
-    filled(size.py(), &shape(spread(size)?)?, Scalar::Int(0), dtype.or(Some(DType::F32)), device)
+/// Defines factories that take their sizes one by one or as one sequence, and make float32 by default.
+///
+/// The expression makes the tensor from its shape, dtype and device. Those that are lazy need not release the GIL.
+macro_rules! sized {
+    ($($(#[$attribute:meta])* $name:ident: lazy = $is_lazy:literal, $make:expr;)*) => {$(
+        #[pyfunction]
+        $(#[$attribute])*
+        #[pyo3(signature = (*extents, size=None, dtype=None, device=None, requires_grad=false))]
+        #[pyo3(text_signature = "(*size, dtype=None, device=None, requires_grad=False)")]
+        pub(crate) fn $name(
+            extents: &Bound<'_, PyTuple>, size: Option<&Bound<'_, PyAny>>, dtype: Option<DType>, device: Option<Device>,
+            requires_grad: bool,
+        ) -> PyResult<PyTensor> {
+            let (shape, make): (_, fn(&[usize], DType, Device) -> _) = (shape(spread_or(extents, size)?)?, $make);
+            let make = || make(&shape, dtype.unwrap_or(DType::F32), device.unwrap_or_default());
+            make_on(extents.py(), if $is_lazy { &[] } else { &shape }, device, make)?.flagged(requires_grad)
+        }
+    )*};
 }
-
-/// A tensor of ones, float32 by default.
-#[pyfunction]
-#[pyo3(signature = (*size, dtype=None, device=None))]
-pub(crate) fn ones(size: &Bound<'_, PyTuple>, dtype: Option<DType>, device: Option<Device>) -> PyResult<PyTensor> {
-    filled(size.py(), &shape(spread(size)?)?, Scalar::Float(1.0), dtype, device)
+sized! {
+    /// A tensor of zeros, float32 by default.
+    zeros: lazy = false, |shape, dtype, device| Tensor::full_on(shape, Scalar::Int(0), dtype, device);
+    /// A tensor of ones, float32 by default.
+    ones: lazy = false, |shape, dtype, device| Tensor::full_on(shape, Scalar::Float(1.0), dtype, device);
+    /// A tensor whose values do not matter, float32 by default. It holds zeros, which are made when first read.
+    empty: lazy = true, |shape, dtype, _| ops::empty(shape, dtype);
+    /// Random values from zero up to but excluding one, float32 by default. They are made when first read.
+    rand: lazy = true, |shape, dtype, _| Tensor::rand(shape, dtype);
+    /// Random values from the standard normal distribution, float32 by default. They are made when first read.
+    randn: lazy = true, |shape, dtype, _| Tensor::randn(shape, dtype);
 }
 
 /// A tensor with `fill_value` in every element. The value's type gives the default dtype.
 #[pyfunction]
-#[pyo3(signature = (size, fill_value, dtype=None, *, device=None))]
+#[pyo3(signature = (size, fill_value, dtype=None, *, device=None, requires_grad=false))]
 pub(crate) fn full(
     size: &Bound<'_, PyAny>,
     fill_value: Scalar,
     dtype: Option<DType>,
     device: Option<Device>,
+    requires_grad: bool,
 ) -> PyResult<PyTensor> {
-    filled(size.py(), &shape(integers(size)?)?, fill_value, dtype, device)
+    let (shape, dtype) = (shape(integers(size)?)?, dtype.unwrap_or(Scalar::common_dtype(&[fill_value])));
+    let make = || Tensor::full_on(&shape, fill_value, dtype, device.unwrap_or_default());
+    make_on(size.py(), &shape, device, make)?.flagged(requires_grad)
 }
 
-/// Zeros in the shape of `input`, and by default its dtype and device.
-#[pyfunction]
-#[pyo3(signature = (input, *, dtype=None, device=None))]
-pub(crate) fn zeros_like(
-    py: Python<'_>,
-    input: Tensor,
-    dtype: Option<DType>,
-    device: Option<Device>,
-) -> PyResult<PyTensor> {
-    full_like(py, input, Scalar::Int(0), dtype, device)
+/// Defines factories that take the shape of `input`, and by default its dtype and device.
+///
+/// The expression makes the tensor from those three. Any further arguments may be given by position.
+macro_rules! like {
+    ($($(#[$attribute:meta])* $name:ident($($argument:ident: $Argument:ty),*) [$($signature:tt)*] $make:expr;)*) => {$(
+        #[pyfunction]
+        $(#[$attribute])*
+        #[pyo3(signature = (input, $($signature)*, dtype=None, device=None, requires_grad=false, memory_format=None))]
+        #[allow(clippy::too_many_arguments)]
+        pub(crate) fn $name(
+            py: Python<'_>, input: Tensor, $($argument: $Argument,)* dtype: Option<DType>, device: Option<Device>,
+            requires_grad: bool, memory_format: Option<MemoryFormat>,
+        ) -> PyResult<PyTensor> {
+            let (shape, dtype, device) = (input.shape(), dtype.unwrap_or(input.dtype()), device.unwrap_or(input.device()));
+            let make: &(dyn Fn(&[usize], DType, Device) -> Result<Tensor> + Sync) = &$make;
+            let make = || MemoryFormat::arrange(memory_format, make(&shape, dtype, device)?);
+            $crate::python::factory::make_on(py, &shape, Some(device), make)?.flagged(requires_grad)
+        }
+    )*};
 }
+pub(crate) use like;
 
-/// Ones in the shape of `input`, and by default its dtype and device.
-#[pyfunction]
-#[pyo3(signature = (input, *, dtype=None, device=None))]
-pub(crate) fn ones_like(
-    py: Python<'_>,
-    input: Tensor,
-    dtype: Option<DType>,
-    device: Option<Device>,
-) -> PyResult<PyTensor> {
-    full_like(py, input, Scalar::Int(1), dtype, device)
-}
-
-/// `fill_value` in the shape of `input`, and by default its dtype and device.
-#[pyfunction]
-#[pyo3(signature = (input, fill_value, *, dtype=None, device=None))]
-pub(crate) fn full_like(
-    py: Python<'_>,
-    input: Tensor,
-    fill_value: Scalar,
-    dtype: Option<DType>,
-    device: Option<Device>,
-) -> PyResult<PyTensor> {
-    filled(py, &input.shape(), fill_value, dtype.or(Some(input.dtype())), device.or(Some(input.device())))
-}
-
-fn filled(
-    py: Python<'_>,
-    shape: &[usize],
-    value: Scalar,
-    dtype: Option<DType>,
-    device: Option<Device>,
-) -> PyResult<PyTensor> {
-    let dtype = dtype.unwrap_or(Scalar::common_dtype(&[value]));
-    make_on(py, shape, device, || Tensor::full_on(shape, value, dtype, device.unwrap_or_default()))
-}
-
-/// Random values from zero up to but excluding one, float32 by default. They are made when first read.
-#[pyfunction]
-#[pyo3(signature = (*size, dtype=None, device=None))]
-pub(crate) fn rand(size: &Bound<'_, PyTuple>, dtype: Option<DType>, device: Option<Device>) -> PyResult<PyTensor> {
-    let shape = shape(spread(size)?)?;
-    make_on(size.py(), &[], device, || Tensor::rand(&shape, dtype.unwrap_or(DType::F32)))
-}
-
-/// Random values from the standard normal distribution, float32 by default. They are made when first read.
-#[pyfunction]
-#[pyo3(signature = (*size, dtype=None, device=None))]
-pub(crate) fn randn(size: &Bound<'_, PyTuple>, dtype: Option<DType>, device: Option<Device>) -> PyResult<PyTensor> {
-    let shape = shape(spread(size)?)?;
-    make_on(size.py(), &[], device, || Tensor::randn(&shape, dtype.unwrap_or(DType::F32)))
+like! {
+    /// Zeros in the shape of `input`, and by default its dtype and device.
+    zeros_like() [*] |shape, dtype, device| Tensor::full_on(shape, Scalar::Int(0), dtype, device);
+    /// Ones in the shape of `input`, and by default its dtype and device.
+    ones_like() [*] |shape, dtype, device| Tensor::full_on(shape, Scalar::Int(1), dtype, device);
+    /// `fill_value` in the shape of `input`, and by default its dtype and device.
+    full_like(fill_value: Scalar) [fill_value, *] |shape, dtype, device| Tensor::full_on(shape, fill_value, dtype, device);
 }
 
 /// A layer's initial value: all `value`, uniform within `bound` of zero, or else normal but for `zero_row`.
@@ -174,16 +170,22 @@ pub(crate) fn initial(
 
 /// The numbers from `start` up to but excluding `end`, `step` apart; with one argument, from zero.
 #[pyfunction]
-#[pyo3(signature = (start, end=None, step=Scalar::Int(1), *, dtype=None, device=None))]
+#[pyo3(signature = (start=None, end=None, step=Scalar::Int(1), *, dtype=None, device=None, requires_grad=false))]
 pub(crate) fn arange(
     py: Python<'_>,
-    start: Scalar,
+    start: Option<Scalar>,
     end: Option<Scalar>,
     step: Scalar,
     dtype: Option<DType>,
     device: Option<Device>,
+    requires_grad: bool,
 ) -> PyResult<PyTensor> {
-    let (start, end) = end.map_or((Scalar::Int(0), start), |end| (start, end));
+    let (start, end) = match (start, end) {
+        (Some(start), Some(end)) => (start, end),
+        (Some(end), None) | (None, Some(end)) => (Scalar::Int(0), end),
+        (None, None) => return Err(type_error("arange() needs an end".into())),
+    };
     let dtype = dtype.unwrap_or(Scalar::common_dtype(&[start, end, step]));
-    Ok(PyTensor(py.detach(|| Tensor::arange(start, end, step, dtype)?.to(device.unwrap_or_default()))?))
+    PyTensor(py.detach(|| Tensor::arange(start, end, step, dtype)?.to(device.unwrap_or_default()))?)
+        .flagged(requires_grad)
 }

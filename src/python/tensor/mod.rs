@@ -6,6 +6,7 @@ pub(super) mod copying;
 pub(super) mod device;
 pub(super) mod dtype;
 pub(super) mod factory;
+pub(super) mod memory_format;
 pub(super) mod nested;
 pub(super) mod state;
 pub(super) mod subscript;
@@ -16,6 +17,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyTuple};
 
 use self::device::PyDevice;
+use self::memory_format::MemoryFormat;
 use self::nested::to_nested;
 use crate::python::errors::type_error;
 use crate::python::{detach_if_long, ops};
@@ -42,6 +44,11 @@ impl PyTensor {
     /// Runs `work`, without the GIL if the tensor is large.
     fn work<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&Tensor) -> Result<T> + Send) -> PyResult<T> {
         Ok(detach_if_long(py, self.0.nbytes(), || work(&self.0))?)
+    }
+
+    /// A new tensor, after it has taken a factory's argument `requires_grad`.
+    pub(super) fn flagged(self, requires_grad: bool) -> PyResult<Self> {
+        Ok(self.0.set_requires_grad(requires_grad).map(|()| self)?)
     }
 
     /// `this` if `change` leaves it alone, and otherwise the result as an object of the right class.
@@ -130,6 +137,11 @@ impl PyTensor {
         self.ndim()
     }
 
+    /// The number of dimensions.
+    fn ndimension(&self) -> usize {
+        self.ndim()
+    }
+
     /// The shape, or the extent of `dim`.
     #[pyo3(signature = (dim=None))]
     fn size<'py>(&self, py: Python<'py>, dim: Option<isize>) -> PyResult<Bound<'py, PyAny>> {
@@ -145,6 +157,11 @@ impl PyTensor {
     /// The number of elements.
     fn numel(&self) -> usize {
         self.0.numel()
+    }
+
+    /// The number of elements.
+    fn nelement(&self) -> usize {
+        self.numel()
     }
 
     /// The bytes of one element.
@@ -177,6 +194,11 @@ impl PyTensor {
         Self(self.0.detach())
     }
 
+    /// Turns `requires_grad` off, and returns the tensor.
+    fn detach_(this: This<'_>) -> PyResult<This<'_>> {
+        Self::requires_grad_(this, false)
+    }
+
     /// A plain tensor over the same memory. Assigning to it puts other memory in this tensor.
     #[getter]
     fn data(&self) -> Self {
@@ -188,15 +210,17 @@ impl PyTensor {
         self.0.set_content(data.0.content());
     }
 
-    /// A plain, row-major copy.
-    #[pyo3(name = "clone")]
-    fn copy(&self, py: Python<'_>) -> PyResult<Self> {
-        self.work(py, Tensor::copy).map(Self)
+    /// A plain copy, which is row-major unless `memory_format` says otherwise.
+    #[pyo3(name = "clone", signature = (*, memory_format=None))]
+    fn copy(&self, py: Python<'_>, memory_format: Option<MemoryFormat>) -> PyResult<Self> {
+        self.work(py, |tensor| MemoryFormat::arrange(memory_format, tensor.copy()?)).map(Self)
     }
 
-    /// This tensor if it is row-major, and otherwise a copy that is.
-    fn contiguous<'py>(this: &This<'py>) -> PyResult<Bound<'py, PyAny>> {
-        Self::changed(this, Tensor::contiguous)
+    /// This tensor if it is row-major or in `memory_format`, and otherwise a copy that is.
+    #[pyo3(signature = (*, memory_format=None))]
+    fn contiguous<'py>(this: &This<'py>, memory_format: Option<MemoryFormat>) -> PyResult<Bound<'py, PyAny>> {
+        let format = memory_format.or(Some(MemoryFormat::Contiguous));
+        Self::changed(this, |tensor| MemoryFormat::arrange(format, tensor.clone()))
     }
 
     /// Writes `src`, broadcast and cast, over the elements, between any two devices. It always waits for the copy.

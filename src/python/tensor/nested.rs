@@ -136,6 +136,15 @@ pub(crate) fn spread(arguments: &Bound<'_, PyTuple>) -> PyResult<Vec<isize>> {
     }
 }
 
+/// [`spread`], or the same integers given by keyword: `zeros(size=(2, 3))`.
+pub(crate) fn spread_or(arguments: &Bound<'_, PyTuple>, named: Option<&Bound<'_, PyAny>>) -> PyResult<Vec<isize>> {
+    match named {
+        None => spread(arguments),
+        Some(named) if arguments.is_empty() => integers(named),
+        Some(_) => Err(type_error("the integers are given both by position and by keyword".into())),
+    }
+}
+
 /// An integer, or a sequence of them.
 pub(crate) fn integers(argument: &Bound<'_, PyAny>) -> PyResult<Vec<isize>> {
     let one = |item: &Bound<'_, PyAny>| match item.extract()? {

@@ -84,7 +84,7 @@ impl PyBuffer {
         dtype: Option<DType>,
         persistent: bool,
     ) -> PyResult<Bound<'py, PyAny>> {
-        wrapped(class, factory::zeros(size, dtype, None)?, persistent)
+        wrapped(class, factory::zeros(size, None, dtype, None, false)?, persistent)
     }
 
     /// A buffer of ones.
@@ -96,7 +96,7 @@ impl PyBuffer {
         dtype: Option<DType>,
         persistent: bool,
     ) -> PyResult<Bound<'py, PyAny>> {
-        wrapped(class, factory::ones(size, dtype, None)?, persistent)
+        wrapped(class, factory::ones(size, None, dtype, None, false)?, persistent)
     }
 
     /// A buffer with a copy of `values`, in the given shape.
@@ -109,7 +109,7 @@ impl PyBuffer {
         dtype: Option<DType>,
         persistent: bool,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let mut data = factory::tensor(values, dtype, None)?;
+        let mut data = factory::tensor(values, dtype, None, false)?;
         if let Some(shape) = shape {
             data = PyTensor(data.0.reshape(&integers(shape)?)?);
         }

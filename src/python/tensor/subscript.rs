@@ -17,8 +17,18 @@ pub(crate) fn subscripts(key: &Bound<'_, PyAny>) -> PyResult<Vec<IndexEntry>> {
     };
     match key.cast::<PyTuple>() {
         Ok(entries) => entries.iter().map(|entry| index(&entry)).collect(),
-        Err(_) => Ok(vec![index(key)?]),
+        // As in torch, a list that cannot be positions stands for a tuple.
+        Err(_) => match key.cast::<PyList>() {
+            Ok(entries) if entries.iter().any(|entry| is_never_a_position(&entry)) => {
+                entries.iter().map(|entry| index(&entry)).collect()
+            }
+            _ => Ok(vec![index(key)?]),
+        },
     }
+}
+
+fn is_never_a_position(entry: &Bound<'_, PyAny>) -> bool {
+    entry.is_instance_of::<PySlice>() || entry.is_none() || entry.is_instance_of::<PyEllipsis>()
 }
 
 /// The entries, if they give a view.
@@ -34,11 +44,7 @@ fn index_tensor(entry: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
         let tensor = from_nested(entry, None)?;
         return Ok(Some(if tensor.numel() == 0 { tensor.to_dtype(DType::I64)? } else { tensor }));
     }
-    if entry.is_instance_of::<PyInt>()
-        || entry.is_instance_of::<PySlice>()
-        || entry.is_none()
-        || entry.is_instance_of::<PyEllipsis>()
-    {
+    if entry.is_instance_of::<PyInt>() || is_never_a_position(entry) {
         return Ok(None);
     }
     Ok(try_borrow(entry)?.filter(|tensor| {

@@ -5,25 +5,36 @@ use pyo3::types::PyTuple;
 
 use super::PyTensor;
 use super::factory;
-use super::nested::{integers, spread};
+use super::nested::{integers, spread_or};
 use super::subscript::{only_basic, subscripts};
-use crate::python::errors::value_error;
+use crate::python::errors::{type_error, value_error};
 use crate::python::ops::assign;
 use crate::{DType, ops};
 
 #[pymethods]
 impl PyTensor {
     /// The tensor under a new shape, in which one extent may be -1. It copies only if it must.
-    #[pyo3(signature = (*shape))]
-    fn reshape(&self, shape: &Bound<'_, PyTuple>) -> PyResult<Self> {
-        let extents = spread(shape)?;
-        self.0.view(&extents).or_else(|_| self.work(shape.py(), |tensor| tensor.reshape(&extents))).map(Self)
+    #[pyo3(signature = (*values, shape=None), text_signature = "($self, *shape)")]
+    fn reshape(&self, values: &Bound<'_, PyTuple>, shape: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        let extents = spread_or(values, shape)?;
+        self.0.view(&extents).or_else(|_| self.work(values.py(), |tensor| tensor.reshape(&extents))).map(Self)
     }
 
     /// Like `reshape`, but an error where that would copy. Given a dtype, it shows the same bytes as that.
-    #[pyo3(signature = (*shape))]
-    fn view(&self, shape: &Bound<'_, PyTuple>) -> PyResult<Self> {
-        match spread(shape) {
+    #[pyo3(signature = (*shape, size=None, dtype=None), text_signature = "($self, *shape)")]
+    fn view(
+        &self,
+        shape: &Bound<'_, PyTuple>,
+        size: Option<&Bound<'_, PyAny>>,
+        dtype: Option<DType>,
+    ) -> PyResult<Self> {
+        if let Some(dtype) = dtype {
+            if !shape.is_empty() || size.is_some() {
+                return Err(type_error("view() takes a shape or a dtype, not both".into()));
+            }
+            return Ok(Self(self.0.view_dtype(dtype)?));
+        }
+        match spread_or(shape, size) {
             Ok(extents) => Ok(Self(self.0.view(&extents)?)),
             Err(error) => Ok(Self(self.0.view_dtype(shape.extract::<(DType,)>().map_err(|_| error)?.0)?)),
         }
@@ -41,7 +52,7 @@ impl PyTensor {
     }
 
     /// The transposed view of a tensor of at most two dimensions.
-    fn t(&self) -> PyResult<Self> {
+    pub(in crate::python) fn t(&self) -> PyResult<Self> {
         match self.ndim() {
             0..=2 => self.transpose(0, -1),
             rank => {
@@ -60,20 +71,14 @@ impl PyTensor {
     }
 
     /// A view with the dimensions in the given order.
-    #[pyo3(signature = (*dims))]
-    fn permute(&self, dims: &Bound<'_, PyTuple>) -> PyResult<Self> {
-        Ok(Self(self.0.permute(&spread(dims)?)?))
+    #[pyo3(signature = (*values, dims=None), text_signature = "($self, *dims)")]
+    fn permute(&self, values: &Bound<'_, PyTuple>, dims: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        Ok(Self(self.0.permute(&spread_or(values, dims)?)?))
     }
 
     /// A view of `length` positions of `dim`, from `start` on.
     fn narrow(&self, dim: isize, start: isize, length: usize) -> PyResult<Self> {
         Ok(Self(self.0.narrow(dim, start, length)?))
-    }
-
-    /// A view without `dim` if its extent is one, or without every such dimension.
-    #[pyo3(signature = (dim=None))]
-    fn squeeze(&self, dim: Option<isize>) -> PyResult<Self> {
-        Ok(Self(self.0.squeeze(dim)?))
     }
 
     /// A view with a new dimension of one.
@@ -88,14 +93,24 @@ impl PyTensor {
     }
 
     /// A view in which dimensions of one are repeated. An extent of -1 keeps the tensor's own.
-    #[pyo3(signature = (*size))]
-    fn expand(&self, size: &Bound<'_, PyTuple>) -> PyResult<Self> {
-        Ok(Self(self.0.expand(&spread(size)?)?))
+    #[pyo3(signature = (*values, size=None), text_signature = "($self, *size)")]
+    fn expand(&self, values: &Bound<'_, PyTuple>, size: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        Ok(Self(self.0.expand(&spread_or(values, size)?)?))
     }
 
     /// Short for `expand(other.shape)`.
     fn expand_as(&self, other: &Bound<'_, PyAny>) -> PyResult<Self> {
-        self.expand(&PyTuple::new(other.py(), factory::borrow(other)?.shape())?)
+        self.expand(&PyTuple::new(other.py(), factory::borrow(other)?.shape())?, None)
+    }
+
+    /// Short for `view(other.shape)`.
+    fn view_as(&self, other: &Bound<'_, PyAny>) -> PyResult<Self> {
+        self.view(&PyTuple::new(other.py(), factory::borrow(other)?.shape())?, None, None)
+    }
+
+    /// Short for `reshape(other.shape)`.
+    fn reshape_as(&self, other: &Bound<'_, PyAny>) -> PyResult<Self> {
+        self.reshape(&PyTuple::new(other.py(), factory::borrow(other)?.shape())?, None)
     }
 
     /// A view with `dim` cut into dimensions of the given `sizes`, of which one may be -1.

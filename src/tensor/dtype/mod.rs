@@ -57,7 +57,7 @@ impl DType {
     }
 
     /// The dtype of the real numbers that an element consists of, unless those cannot be read.
-    #[cfg(feature = "python")]
+    #[cfg(feature = "std")]
     pub(crate) fn real_part(self) -> Option<Self> {
         match self.is_complex() {
             true => Self::ALL.into_iter().find(|real| real.is_float() && 2 * real.size() == self.size()),

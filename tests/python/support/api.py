@@ -81,7 +81,9 @@ def lines(*modules):
 
 def check(path, *modules):
     pinned, found = set(path.read_text().splitlines()), set(lines(*modules))
-    assert sorted(pinned - found) == [], "programs that use these would break"
+    # An argument that gains a default breaks no program.
+    kept = found | {line.split("=")[0] + ")" for line in found if ": " in line and "=" in line}
+    assert sorted(pinned - kept) == [], "programs that use these would break"
     assert sorted(found - pinned) == [], f"each name is a promise; to make it, add it to {path.name}"
 
 

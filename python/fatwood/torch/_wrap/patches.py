@@ -43,7 +43,12 @@ def apply() -> None:
     for tensor_class in (Tensor, Parameter, Buffer):
         _native.set_metaclass(tensor_class, _TensorClass)
     dtypes = {name: _dtype(value) for name, value in vars(fatwood).items() if isinstance(value, DType)}
-    fatwood.__class__ = type("module", (ModuleType,), dtypes)
+    formats = {
+        name: _switched(ours, theirs)
+        for name, ours in vars(fatwood).items()
+        if isinstance(theirs := vars(torch).get(name), torch.memory_format)
+    }
+    fatwood.__class__ = type("module", (ModuleType,), dtypes | formats)
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -71,7 +76,10 @@ def _torch_function(cls: type, function: Any, types: object, args: Any = (), kwa
 
 def _dtype(ours: DType) -> property:
     """`fatwood.float32` is torch's in a scope, so that `x.dtype is fatwood.float32` holds there too."""
-    theirs = torch_dtype(ours) if hasattr(torch, str(ours)) else ours
+    return _switched(ours, torch_dtype(ours) if hasattr(torch, str(ours)) else ours)
+
+
+def _switched(ours: object, theirs: object) -> property:
     return property(lambda _: ours if torch_scope() is None else theirs)
 
 
