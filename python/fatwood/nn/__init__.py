@@ -57,7 +57,7 @@ __all__ = [
 ]  # fmt: skip
 __all__ += [
     "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss",
-    "SmoothL1Loss", "Transformer", "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
+    "SmoothL1Loss", "SyncBatchNorm", "Transformer", "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
     "TransformerEncoderLayer", "init", "parameter", "utils",
 ]  # fmt: skip
 
@@ -76,7 +76,7 @@ _LAZY: dict[str, tuple[str, ...]] = {
         "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss",
         "SmoothL1Loss",
     ),
-    "_layers.norms": ("BatchNorm3d", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d"),
+    "_layers.norms": ("BatchNorm3d", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "SyncBatchNorm"),
     "_layers.padding": (
         "CircularPad1d", "CircularPad2d", "CircularPad3d", "ConstantPad1d", "ConstantPad2d", "ConstantPad3d",
         "ReflectionPad1d", "ReflectionPad2d", "ReflectionPad3d", "ReplicationPad1d", "ReplicationPad2d",
@@ -130,7 +130,7 @@ if TYPE_CHECKING:
         NLLLoss,
         SmoothL1Loss,
     )
-    from fatwood.nn._layers.norms import BatchNorm3d, InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
+    from fatwood.nn._layers.norms import BatchNorm3d, InstanceNorm1d, InstanceNorm2d, InstanceNorm3d, SyncBatchNorm
     from fatwood.nn._layers.padding import (
         CircularPad1d,
         CircularPad2d,

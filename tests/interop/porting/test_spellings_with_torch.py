@@ -45,3 +45,13 @@ def test_modes_reach_torchs_tensors():
         assert fw.is_autocast_enabled("cpu")
         with fw.autocast("cpu", enabled=False):
             assert (weight @ weight).dtype == torch.float32
+
+
+def test_sync_batch_norm_is_a_batch_norm_that_refuses_to_train_beside_other_processes(monkeypatch):
+    x, layer = torch.randn(2, 3, 4, 2), fw.nn.SyncBatchNorm(3)
+    torch.testing.assert_close(layer(x.numpy()).torch(), torch.nn.SyncBatchNorm(3)(x))
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda group: 2)
+    with pytest.raises(ValueError, match="cannot share statistics"):
+        layer(x.numpy())
+    assert layer.eval()(x.numpy()).shape == x.shape

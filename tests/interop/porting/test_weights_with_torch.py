@@ -28,6 +28,8 @@ def test_gains_are_torchs():
     [
         ("uniform_", (-1, 3)),
         ("normal_", (2, 0.5)),
+        ("trunc_normal_", (0, 0.02)),
+        ("trunc_normal_", (1, 2, 0.5, 4)),
         ("xavier_uniform_", (2,)),
         ("xavier_normal_", ()),
         ("kaiming_uniform_", (5**0.5,)),

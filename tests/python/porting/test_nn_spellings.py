@@ -49,6 +49,7 @@ def test_skip_init_builds_a_model_too_large_for_any_memory():
     def build():
         layer = nn.utils.weight_norm(nn.Linear(2**25, 2**25))
         init.kaiming_normal_(layer.weight_v)
+        init.trunc_normal_(layer.weight_v)
         with ThreadPoolExecutor(1) as pool:
             assert pool.submit(init.ones_, fw.zeros(1)).result().item() == 1
         return layer
@@ -129,6 +130,7 @@ MISTAKES = {
     "at least 2 dimensions": lambda: init.xavier_uniform_(fw.zeros(3)),
     "fan_in": lambda: init.kaiming_normal_(X, mode="both"),
     "nonlinearity is": lambda: init.calculate_gain("gelu"),
+    "std must be positive": lambda: init.trunc_normal_(X, std=0),
     "activation is": lambda: nn.TransformerEncoderLayer(2, 1, activation="tanh"),
     "already computed": lambda: nn.utils.weight_norm(nn.utils.weight_norm(nn.Linear(1, 1))),
     "has no weight_norm": lambda: nn.utils.remove_weight_norm(nn.Linear(1, 1)),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from fatwood._compat import loaded_torch
+from fatwood._errors import InvalidValueError
 from fatwood.nn import functional as F
 from fatwood.nn._norms import _BatchNorm, _RunningNorm
 
@@ -15,6 +17,33 @@ class BatchNorm3d(_BatchNorm):
     """Like `BatchNorm1d`, for `[batch, channels, depth, height, width]`."""
 
     _ranks = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """A batch norm for any rank. It shares no statistics, so it refuses to train in a group of several processes."""
+
+    _ranks = (2, 3, 4, 5)
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: object = None,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype)
+        self.process_group = process_group
+
+    def forward(self, input: TensorLike) -> Tensor:
+        if self.training and (torch := loaded_torch()) is not None:
+            world = torch.distributed
+            if world.is_available() and world.is_initialized() and world.get_world_size(self.process_group) > 1:
+                raise InvalidValueError("SyncBatchNorm cannot share statistics between processes; use BatchNorm")
+        return super().forward(input)
 
 
 class _InstanceNorm(_RunningNorm):

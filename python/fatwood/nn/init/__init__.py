@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
-    "orthogonal_", "sparse_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+    "orthogonal_", "sparse_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
 ]  # fmt: skip
 
 _GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4, "linear": 1, "sigmoid": 1}
@@ -103,7 +103,7 @@ def ones_(tensor: Tensor) -> Tensor:
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: None = None) -> Tensor:
     """Uniform values from `a` to `b`."""
     _no_generator(generator)
-    tensor.detach().copy_(rand(tensor.shape) * (b - a) + a)
+    tensor.detach().uniform_(a, b)
     return tensor
 
 
@@ -111,7 +111,24 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: None = N
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: None = None) -> Tensor:
     """Normal values."""
     _no_generator(generator)
-    tensor.detach().copy_(randn(tensor.shape) * std + mean)
+    tensor.detach().normal_(mean, std)
+    return tensor
+
+
+@_initializer
+def trunc_normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0, generator: None = None
+) -> Tensor:
+    """Normal values, limited to the range from `a` to `b`. The bounds are not multiples of `std`."""
+    _no_generator(generator)
+    if not (std > 0 and a <= b):
+        raise InvalidValueError(f"std must be positive and a at most b, not std={std}, a={a} and b={b}")
+    if a <= mean - _NEVER_DRAWN * std and b >= mean + _NEVER_DRAWN * std:
+        return normal_(tensor, mean, std)
+    scale = std * math.sqrt(2)
+    low, high = (math.erf((bound - mean) / scale) for bound in (a, b))
+    levels = rand(tensor.shape, dtype="float64") * (high - low) + low
+    tensor.detach().copy_((levels.erfinv() * scale + mean).clamp(a, b))
     return tensor
 
 
