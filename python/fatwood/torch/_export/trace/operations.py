@@ -92,6 +92,10 @@ class Operations(TorchFunctionMode):
             return recorder.size(tensor, int(dim))
         if key in ("size", "shape"):
             return torch.Size([recorder.size(tensor, dim) for dim in range(tensor.ndim)])
+        if key in ("numel", "nelement"):
+            node = recorder.node(tensor)
+            count = tensor.numel()
+            return recorder.number(call(attribute(node, "numel")), count) if node.form == "var" else count
         if key in ("__bool__", "is_nonzero"):
             return recorder.bind(call("bool", recorder.node(tensor)), bool(tensor))
         if key == "tolist":

@@ -64,8 +64,6 @@ RULES: dict[str, Rule] = {
     "addmm": _addmm,
     "_weight_norm": _weight_norm,
     "data": lambda tensor: tensor.detach(),
-    "numel": lambda tensor: math.prod(tensor.shape),
-    "nelement": lambda tensor: tensor.numel(),
     "__len__": lambda tensor: int(tensor.size(0)),
     "__int__": lambda tensor: int(tensor.item()),
     "__index__": lambda tensor: int(tensor.item()),
