@@ -37,9 +37,11 @@ def tensors():
 def candidates(name):
     indices = [torch.tensor([1, 0]), torch.tensor([[1, 0], [0, 1]])]
     choices = {
-        "dim dim0 start start_dim source axis": [0],
-        "dim1 destination k length chunks sections shifts num_groups repeats split_size split_size_or_sections": [1],
-        "end n high steps kernel_size output_size upscale_factor downscale_factor groups": [2],
+        "dim dim0 start start_dim source axis axis0": [0],
+        "axis1 num_samples dim1 destination k length chunks sections shifts num_groups repeats split_size split_size_or_sections": [
+            1
+        ],
+        "s window_length end n high steps kernel_size output_size upscale_factor downscale_factor groups": [2],
         "size shape dims sizes normalized_shape": [(2,), (1, 0), (2, 2), (0,)],
         "pad stride": [(1, 1)],
         "value fill_value threshold lambd": [0.5, *tensors()],
@@ -52,7 +54,7 @@ def candidates(name):
     return next((values for names, values in choices.items() if name in names.split()), tensors())
 
 
-SEQUENCE, STATE = floats(3, 2, 2), floats(1, 2, 2)
+SEQUENCE, STATE, INDEX = floats(3, 2, 2), floats(1, 2, 2), torch.tensor([1, 0])
 
 
 def recurrent(gates, state):
@@ -65,6 +67,26 @@ def cell(gates, state):
 
 EXAMPLES = {
     "affine_grid": (floats(1, 2, 3), (1, 1, 2, 2)),
+    "arange": (3,),
+    "broadcast_shapes": ((2, 1), (3,)),
+    "broadcast_tensors": (floats(2, 1), floats(3)),
+    "cross": (floats(3), floats(3).flip(0), 0),
+    "index_add": (floats(2), 0, INDEX, floats(2)),
+    "index_copy": (floats(2), 0, INDEX, floats(2)),
+    "index_put": (floats(2), (INDEX,), floats(2)),
+    "lerp": (floats(2), floats(2) * 2, 0.25),
+    "masked_scatter": (floats(2), INDEX == 1, floats(2) * 2),
+    "normal": (floats(2), 0.5),
+    "promote_types": (fw.float16, fw.int8),
+    "put": (floats(2), INDEX, floats(2)),
+    "randint": (0, 5, (2,)),
+    "randint_like": (floats(2), 5),
+    "scatter": (floats(2), 0, INDEX, floats(2)),
+    "split": (floats(3), 2),
+    "split_with_sizes": (floats(3), [1, 2]),
+    "stft": (floats(16), 4, 2, 4, floats(4), True, "reflect", False, True, True),
+    "view_as_real": (torch.tensor([1 + 2j]),),
+    **dict.fromkeys(("cumprod", "cumsum", "log_softmax", "softmax"), (floats(2, 2), 1)),
     "clamp": (floats(2, 2), 0.3, 0.5),
     "fold": (floats(1, 4, 4), 3, 2),
     "from_dlpack": (floats(2),),
@@ -117,13 +139,15 @@ def arguments_for(function):
 def assert_same(result, expected, values=True):
     expected = nested(lambda tensor: tensor.detach().torch(), expected)
     for one, other in zip(leaves(result), leaves(expected), strict=True):
-        if values or not isinstance(other, torch.Tensor):
+        if isinstance(other, fw.DType):
+            assert fw.DType(one) is other
+        elif values or not isinstance(other, torch.Tensor):
             torch.testing.assert_close(one, other, rtol=1e-3, atol=1e-4, equal_nan=True)
         else:
             assert (one.shape, one.dtype) == (other.shape, other.dtype)
 
 
-@pytest.mark.filterwarnings("ignore:To copy construct from a tensor")
+@pytest.mark.filterwarnings("ignore:To copy construct from a tensor", "ignore:torch.meshgrid")
 @pytest.mark.filterwarnings("ignore:dropout2d", "ignore:Default grid_sample and affine_grid")
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_gives_the_same_in_a_wrapped_module(name):

@@ -60,6 +60,11 @@ TABLE.expand_as(x).clone().mul_(x)
 fw.where(TABLE < 15, x, 0.0)
 fw.topk(x, 2).values
 F.mse_loss(x, TABLE)
+fw.as_tensor(x) + fw.as_tensor([1, 2, 3]) + fw.as_tensor(TABLE, fw.float64)
+x + x.new_ones(3, dtype=float64) + fw.linspace(0, 1, 3) + fw.eye(3)[0]
+fw.einsum("i,i->", x, TABLE) + fw.linalg.norm(x)
+fw.clone(x, memory_format=fw.contiguous_format).contiguous(memory_format=fw.contiguous_format)
+fw.addmm(x, x[None], fw.eye(3).half())
 """.strip().splitlines()
 
 
@@ -240,6 +245,12 @@ def test_torchs_compiler_leaves_it_working():
     assert wrapped.weight.grad.tolist() == [2, 2, 2]
 
 
+@pytest.mark.parametrize("cls", [nn.LSTM, nn.GRUCell])
+def test_float32_input_runs_on_a_half_precision_recurrent_layer(cls):
+    model, x = cls(2, 3).half(), torch.rand(4, 2)
+    torch.testing.assert_close(fw.torch.wrap(model)(x)[0], model(x.numpy())[0].torch())
+
+
 def test_autocast_applies():
     wrapped = fw.torch.wrap(tagger(fw))
     with torch.autocast("cpu", torch.bfloat16):
@@ -362,4 +373,4 @@ def test_functions_and_classes_still_pickle_and_describe_themselves():
     fw.torch.wrap(nn.Identity())
     for one in (fw.cat, fw.zeros, F.gelu, fw.Tensor, fw.float32):
         assert pickle.loads(pickle.dumps(one)) is one
-    assert (repr(fw.cat), str(inspect.signature(fw.cat))) == ("<built-in function cat>", "(tensors, dim=0)")
+    assert (repr(fw.flip), str(inspect.signature(fw.flip))) == ("<built-in function flip>", "(input, dims)")

@@ -6,7 +6,7 @@ The rest of this file covers the calls that we accept and torch does not.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, reduce
 from inspect import Parameter, signature
 from itertools import takewhile
 from typing import Any
@@ -19,6 +19,8 @@ from fatwood._native import DType
 Arguments = dict[str, Any]
 
 _KEYWORD_ONLY = ("dtype", "approximate", "scale", "enable_gqa")  # In torch, at least for some functions.
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+_SOURCES = ("data", "mean", "std")  # A factory that gets a tensor here uses its device.
 _STATISTICS = ("running_mean", "running_var")
 _WEIGHTS = ("weight", "bias", *_STATISTICS)
 
@@ -49,7 +51,6 @@ def counterpart(function: Any) -> Callable[..., Any]:
         raise InvalidTypeError(f"torch has no {name}(), so a wrapped module cannot call it")
     parameters = signature(function).parameters
     positional = [key for key, one in parameters.items() if one.kind <= Parameter.POSITIONAL_OR_KEYWORD]
-    required = sum(parameters[key].default is Parameter.empty for key in positional)
     flags = {key: one.default for key, one in parameters.items() if one.default is None or one.default is False}
     is_variadic = any(one.kind is Parameter.VAR_POSITIONAL for one in parameters.values())
     is_factory = "device" in parameters and not name.endswith("_like")
@@ -57,21 +58,24 @@ def counterpart(function: Any) -> Callable[..., Any]:
     adapt = _ADAPTERS.get(name)
 
     def call(device: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if name.removesuffix("_cell") in _RECURRENT and args:
+            args = _as_dtype_of(args[0], args)
         if is_variadic or len(args) > len(positional) or not kwargs.keys().isdisjoint(positional[: len(args)]):
             named, rest = kwargs, args
         else:
             named, rest = dict(zip(positional, args, strict=False)) | kwargs, ()
         if (dtype := named.get("dtype")) is not None and not isinstance(dtype, torch.dtype):
             named["dtype"] = torch_dtype(DType(dtype))
-        if is_factory and named.get("device") is None and not isinstance(named.get("data"), torch.Tensor):
+        if isinstance(layout := named.get("memory_format"), str):
+            named["memory_format"] = getattr(torch, layout, layout)
+        if is_factory and named.get("device") is None and not any(map(torch.is_tensor, map(named.get, _SOURCES))):
             named["device"] = device
         if adapt is not None:
             adapt(named)
         # Torch leaves some arguments out of an overload where we default them to None.
         named = {key: value for key, value in named.items() if value is not flags.get(key, Parameter.empty)}
-        # Its names differ here and there too, so only what is optional and came by name, or must, goes by name.
-        given = [] if rest else positional[: max(len(args), required)]
-        leading = list(takewhile(lambda key: key in named and key not in _KEYWORD_ONLY, given))
+        # Its names differ here and there too, so as much as possible goes by position.
+        leading = [] if rest else list(takewhile(lambda key: key in named and key not in _KEYWORD_ONLY, positional))
         run = partial(_call, target, rest, leading)
         return _with_cast_weights(run, named) if takes_weights else run(named)
 
@@ -86,29 +90,33 @@ def _call(target: Any, args: tuple[Any, ...], leading: list[str], named: Argumen
 def _with_cast_weights(run: Callable[[Arguments], Any], named: Arguments) -> Any:
     """Our layers compute in the dtype of their input, whatever that of their weights."""
     input = named.get("input")
-    if not (isinstance(input, torch.Tensor) and input.is_floating_point()):
-        return run(named)
-    others = {key: named[key] for key in _WEIGHTS if getattr(named.get(key), "dtype", input.dtype) != input.dtype}
-    if others and _is_autocast(input):
-        others = {key: tensor for key, tensor in others.items() if tensor.dtype != torch.float32}
-    cast = {key: tensor.to(input.dtype) for key, tensor in others.items()}
+    cast = {key: _as_dtype_of(input, named[key]) for key in _WEIGHTS if key in named}
     result = run(named | cast)
     if named.get("training") or named.get("use_input_stats"):
         for key in cast.keys() & _STATISTICS:
-            others[key].copy_(cast[key])
+            if cast[key] is not named[key]:
+                named[key].copy_(cast[key])
     return result
 
 
-def _is_autocast(tensor: Any) -> bool:
-    kind = tensor.device.type
-    return bool(torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind))
+def _as_dtype_of(input: Any, value: Any) -> Any:
+    """Casts the floating-point tensors in `value`, except those that autocast will see to."""
+    if type(value) in (list, tuple):
+        return type(value)(_as_dtype_of(input, item) for item in value)
+    if not (torch.is_tensor(value) and torch.is_tensor(input)) or value.dtype == input.dtype:
+        return value
+    kind = input.device.type
+    is_autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    if not (value.is_floating_point() and input.is_floating_point()) or (is_autocast and value.dtype == torch.float32):
+        return value
+    return value.to(input.dtype)
 
 
 def _promote_operands(named: Arguments) -> None:
     """The operands of our matrix products may differ in dtype."""
     tensors = {key: value for key, value in named.items() if isinstance(value, torch.Tensor)}
-    if len(tensors) == 2:
-        dtype = torch.promote_types(*(tensor.dtype for tensor in tensors.values()))
+    if tensors:
+        dtype = reduce(torch.promote_types, (tensor.dtype for tensor in tensors.values()))
         named.update({key: tensor.to(dtype) for key, tensor in tensors.items()})
 
 
@@ -131,8 +139,7 @@ def _all_dimensions_by_default(named: Arguments) -> None:
 
 
 _ADAPTERS: dict[str, Callable[[Arguments], None]] = {
-    "matmul": _promote_operands,
-    "bmm": _promote_operands,
+    **dict.fromkeys(("matmul", "mm", "mv", "bmm", "addmm", "baddbmm"), _promote_operands),
     "maximum": _numbers_as_tensors,
     "minimum": _numbers_as_tensors,
     "logsumexp": _all_dimensions_by_default,
