@@ -38,9 +38,8 @@ def candidates(name):
     indices = [torch.tensor([1, 0]), torch.tensor([[1, 0], [0, 1]])]
     choices = {
         "dim dim0 start start_dim source axis axis0": [0],
-        "axis1 num_samples dim1 destination k length chunks sections shifts num_groups repeats split_size split_size_or_sections": [
-            1
-        ],
+        "axis1 dim1 destination shifts": [1],
+        "k length chunks sections num_groups num_samples repeats": [1],
         "s window_length end n high steps kernel_size output_size upscale_factor downscale_factor groups": [2],
         "size shape dims sizes normalized_shape": [(2,), (1, 0), (2, 2), (0,)],
         "pad stride": [(1, 1)],
