@@ -111,6 +111,7 @@ class Tensor(Operations):
     __array_priority__: ClassVar[builtins.float]
     requires_grad: builtins.bool
     data: Tensor
+    def __new__(cls, *args: Any) -> Self: ...
     @property
     def shape(self) -> tuple[builtins.int, ...]: ...
     @property

@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use crate::error::Result;
 use crate::ops::kernel::check_floats;
-use crate::tensor::{DType, Fill, Scalar, Tensor};
+use crate::tensor::{Array, DType, Fill, Scalar, Tensor};
 
 /// Zeros that are made when first read, so that a parameter which is loaded first never takes memory for them.
 pub(crate) fn empty(shape: &[usize], dtype: DType) -> Result<Tensor> {
@@ -16,7 +16,11 @@ pub(crate) fn empty(shape: &[usize], dtype: DType) -> Result<Tensor> {
 }
 
 pub(crate) fn eye(rows: usize, columns: usize, dtype: DType) -> Result<Tensor> {
-    Tensor::from_scalars(&[rows, columns], dtype, |index| Scalar::Bool(index / columns == index % columns))
+    let set_diagonal = |bytes: &mut [u8]| {
+        let diagonal = bytes.chunks_mut(dtype.size()).step_by(columns + 1);
+        diagonal.take(columns).try_for_each(|element| Scalar::Int(1).write(dtype, element))
+    };
+    Ok(Array::build(dtype, &[rows, columns], set_diagonal)?.into())
 }
 
 /// `steps` evenly spaced numbers from `start` to `end`, or with a `base`, its powers to those.

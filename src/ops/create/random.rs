@@ -38,6 +38,7 @@ pub(crate) fn exponential(shape: &[usize], rate: f64, dtype: DType) -> Result<Ar
 
 /// Ones with the given `probability`, which is broadcast to `shape`, and otherwise zeros.
 pub(crate) fn bernoulli(shape: &[usize], probability: &Operand, dtype: DType) -> Result<Array> {
+    DType::Bool.check_cast(dtype)?;
     check_each(probability, "a probability", "from 0 to 1", |chance| (0.0..=1.0).contains(&chance))?;
     let (draws, chances) = (dense(&Tensor::rand(shape, DType::F64)?)?, probability.as_dtype(DType::F64)?);
     zip([&draws, &chances.broadcast(shape)?], dtype, |draw: f64, chance| BoolByte::new(draw < chance))

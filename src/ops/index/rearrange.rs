@@ -66,8 +66,8 @@ pub(crate) fn repeat_each(input: &Tensor, counts: &Tensor, dim: Option<isize>) -
 /// The differences between neighbours along `dim`, taken `order` times. `ends` are first joined to either side.
 pub(crate) fn diff(input: &Tensor, order: usize, dim: isize, ends: [Option<&Tensor>; 2]) -> Result<Array> {
     let along = existing_axis(dim, &input.shape())?;
-    let parts: Vec<_> = [ends[0], Some(input).filter(|_| order > 0), ends[1]].into_iter().flatten().collect();
-    let mut result = if order == 0 { cat(&[input], dim)? } else { cat(&parts, dim)? };
+    let parts = if order == 0 { vec![input] } else { [ends[0], Some(input), ends[1]].into_iter().flatten().collect() };
+    let mut result = cat(&parts, dim)?;
     let operation = if result.dtype() == DType::Bool { Binary::Xor } else { Binary::Sub };
     for len in (0..result.shape()[along]).rev().take(order) {
         let whole = Tensor::from(result);

@@ -71,8 +71,8 @@ pub(crate) fn windows_along(input: &Tensor, dim: isize, size: usize, step: usize
     let Some(room) = geometry.shape[along].checked_sub(size).filter(|_| step > 0) else {
         bail!(Value, "windows of size {size} and step {step} do not fit dimension {dim} of shape {:?}", own.shape());
     };
-    geometry.insert(geometry.rank(), size, geometry.strides[along]);
     geometry.stride_through(along, 0, room / step + 1, step as isize);
+    geometry.insert(geometry.rank(), size, array.geometry().strides[along]);
     if own.shape().is_empty() {
         geometry.remove(0);
     }

@@ -6,7 +6,7 @@ use crate::ops::elementwise::{Binary, binary};
 use crate::ops::index::diagonal;
 use crate::ops::kernel::{dense, volume};
 use crate::ops::reduce::{Reduction, reduce};
-use crate::tensor::{Array, Geometry, Shape, Tensor};
+use crate::tensor::{Array, Geometry, Shape, Tensor, byte_len};
 
 /// The name of a dimension. The order is that of an implicit output.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,6 +114,7 @@ fn contract(left: Array, right: Array, is_summed: impl Fn(usize) -> bool) -> Res
         matmul(&matrices(&left, [batch, rows, depth, columns])?, &matrices(&right, [batch, depth, columns, rows])?)?;
     let order = [batch, rows, columns, depth].concat();
     let shape = [extents(&left, batch), extents(&left, rows), extents(&right, columns), vec![1; depth.len()]].concat();
+    byte_len(&shape, 1)?;
     let mut inverse: Shape = (0..order.len()).collect();
     inverse.sort_unstable_by_key(|&place| order[place]);
     product.reshape(&shape)?.permuted(&inverse)

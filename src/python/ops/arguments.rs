@@ -6,7 +6,7 @@ use pyo3::types::{PyInt, PyList, PyString, PyTuple, PyType};
 
 use crate::error::{Result, bail};
 use crate::ops::Operand;
-use crate::python::errors::type_error;
+use crate::python::factory::NoGenerator;
 use crate::python::nested::integers;
 use crate::python::tensor::PyTensor;
 use crate::python::tensor::memory_format::MemoryFormat;
@@ -126,17 +126,6 @@ pub(super) fn spread_tensors(arguments: &Bound<'_, PyTuple>) -> PyResult<Vec<Ten
             only.extract()
         }
         _ => arguments.extract(),
-    }
-}
-
-/// The argument `generator`, which can only be `None`.
-pub(super) enum NoGenerator {}
-
-impl FromPyObject<'_, '_> for NoGenerator {
-    type Error = PyErr;
-
-    fn extract(_: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        Err(type_error("there are no generators; manual_seed() makes random values repeatable".into()))
     }
 }
 

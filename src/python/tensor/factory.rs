@@ -70,19 +70,31 @@ pub(crate) fn tensor(
     .flagged(requires_grad)
 }
 
+/// The argument `generator`, which can only be `None`.
+pub(crate) enum NoGenerator {}
+
+impl FromPyObject<'_, '_> for NoGenerator {
+    type Error = PyErr;
+
+    fn extract(_: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Err(type_error("there are no generators; manual_seed() makes random values repeatable".into()))
+    }
+}
+
 /// Defines factories that take their sizes one by one or as one sequence, and make float32 by default.
 ///
 /// The expression makes the tensor from its shape, dtype and device. Those that are lazy need not release the GIL.
 macro_rules! sized {
-    ($($(#[$attribute:meta])* $name:ident: lazy = $is_lazy:literal, $make:expr;)*) => {$(
+    ($($(#[$attribute:meta])* $name:ident $(($generator:ident))?: lazy = $is_lazy:literal, $make:expr;)*) => {$(
         #[pyfunction]
         $(#[$attribute])*
-        #[pyo3(signature = (*extents, size=None, dtype=None, device=None, requires_grad=false))]
+        #[pyo3(signature = (*extents, size=None, dtype=None, device=None, requires_grad=false $(, $generator=None)?))]
         #[pyo3(text_signature = "(*size, dtype=None, device=None, requires_grad=False)")]
         pub(crate) fn $name(
             extents: &Bound<'_, PyTuple>, size: Option<&Bound<'_, PyAny>>, dtype: Option<DType>, device: Option<Device>,
-            requires_grad: bool,
+            requires_grad: bool, $($generator: Option<NoGenerator>)?
         ) -> PyResult<PyTensor> {
+            $(let _ = $generator;)?
             let (shape, make): (_, fn(&[usize], DType, Device) -> _) = (shape(spread_or(extents, size)?)?, $make);
             let make = || make(&shape, dtype.unwrap_or(DType::F32), device.unwrap_or_default());
             make_on(extents.py(), if $is_lazy { &[] } else { &shape }, device, make)?.flagged(requires_grad)
@@ -97,9 +109,9 @@ sized! {
     /// A tensor whose values do not matter, float32 by default. It holds zeros, which are made when first read.
     empty: lazy = true, |shape, dtype, _| ops::empty(shape, dtype);
     /// Random values from zero up to but excluding one, float32 by default. They are made when first read.
-    rand: lazy = true, |shape, dtype, _| Tensor::rand(shape, dtype);
+    rand(generator): lazy = true, |shape, dtype, _| Tensor::rand(shape, dtype);
     /// Random values from the standard normal distribution, float32 by default. They are made when first read.
-    randn: lazy = true, |shape, dtype, _| Tensor::randn(shape, dtype);
+    randn(generator): lazy = true, |shape, dtype, _| Tensor::randn(shape, dtype);
 }
 
 /// A tensor with `fill_value` in every element. The value's type gives the default dtype.

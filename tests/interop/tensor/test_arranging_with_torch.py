@@ -52,6 +52,8 @@ def test_a_view_shows_torchs_elements_and_writes_through(expression):
     x.diag_embed(d.int(-2, 2)), T.diag_embed(x, 1, 0, -1), T.diag_embed(x, 1, -1, 0)
     x.tensor_split(d.int(1, 6), dim), T.tensor_split(x, [d.int(-5, 5), d.int(-5, 5)], dim=dim)
     x.tensor_split(T.tensor([1, 3]), dim), x.tensor_split(T.tensor(2), dim), x.tensor_split([], dim)
+    T.tensor_split(x, indices=(1,), dim=dim), x.tensor_split(sections=2)
+    T.Tensor([1, 2]), T.Tensor(), T.Tensor(2, 3).fill_(1), T.Tensor(T.Size([2])).zero_(), T.Tensor(x.float())
     x.split_with_sizes([1, 0, d.extent - 1], dim), T.split(x, split_size_or_sections=2, dim=dim)
     x.chunk(2, axis=dim), x.unbind(axis=dim)
     T.concat([x, d.like(d.resized(2))], dim), T.concatenate((x, x), axis=dim), T.stack([x, x], axis=dim)

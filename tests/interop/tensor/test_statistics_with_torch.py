@@ -19,7 +19,7 @@ from trials import ALL, INTEGERS, NUMBERS, WIDE, compare, lines
     d.mask().any(axis=dim, keepdims=True), x.sort(axis=dim).values, x.argmin(axis=dim)
     d.coarse().unique(), T.unique(d.coarse(), return_inverse=True, return_counts=True)
     T.unique(d.coarse(), return_counts=d.flag(), return_inverse=d.flag(), dim=dim)
-    T.unique_consecutive(d.coarse(), d.flag(), d.flag()), d.coarse(()).unique(return_inverse=True)
+    T.unique_consecutive(d.coarse(), return_inverse=d.flag(), return_counts=d.flag()), d.coarse(()).unique()
     d.coarse().unique_consecutive(return_counts=True, dim=dim)
     T.isin(d.coarse(), d.coarse((2,)), invert=d.flag()), T.isin(x, 1), T.isin(1, x), T.isin(x, d.like((0,)))
     T.searchsorted(d.coarse().sort().values, d.coarse((*d.shape[:-1], 3)), right=d.flag())

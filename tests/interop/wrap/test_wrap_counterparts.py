@@ -84,6 +84,7 @@ EXAMPLES = {
     "split": (floats(3), 2),
     "split_with_sizes": (floats(3), [1, 2]),
     "stft": (floats(16), 4, 2, 4, floats(4), True, "reflect", False, True, True),
+    "tensor_split": (floats(3), 2),
     "view_as_real": (torch.tensor([1 + 2j]),),
     **dict.fromkeys(("cumprod", "cumsum", "log_softmax", "softmax"), (floats(2, 2), 1)),
     "clamp": (floats(2, 2), 0.3, 0.5),

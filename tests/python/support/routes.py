@@ -159,6 +159,15 @@ READS = {
     "gather": lambda tensor: tensor.gather(0, np.broadcast_to(_ALL_ROWS[:, None], SHAPE)),
     "positions": lambda tensor: tensor[_ALL_ROWS[::-1].copy()],
     "mask": lambda tensor: tensor[fw.ones(SHAPE).bool()],
+    "flip": lambda tensor: tensor.flip(0),
+    "roll": lambda tensor: tensor.roll(1, 1),
+    "einsum": lambda tensor: fw.einsum("i,ij", fw.ones(ROWS), tensor),
+    "scatter of values": lambda tensor: fw.zeros(SHAPE).scatter(0, np.broadcast_to(_ALL_ROWS[:, None], SHAPE), tensor),
+    "index_add_": _filled(lambda target, tensor: target.index_add_(0, _ALL_ROWS, tensor)),
+    "index_fill": lambda tensor: tensor.index_fill(0, _ALL_ROWS[:1], 0),
+    "masked_scatter": lambda tensor: fw.zeros(SHAPE).masked_scatter(fw.ones(SHAPE).bool(), tensor),
+    "take": lambda tensor: tensor.take(fw.arange(ROWS * COLUMNS)),
+    "complex product": lambda tensor: fw.view_as_real(fw.view_as_complex(tensor.view(-1, 2)) * 2),
     "quantize": lambda tensor: tensor.quantize(8).dequantize(),
 }
 """Each reads from every chunk of the matrix."""
@@ -168,5 +177,6 @@ WRITES = {
     "clamp_": lambda tensor: tensor.clamp_(-1e30, 1e30),
     "relu in place": lambda tensor: F.relu(tensor, inplace=True),
     "one element": _edited,
+    "index_put_ that adds": lambda tensor: tensor.index_put_((_ALL_ROWS,), fw.ones(1), accumulate=True),
 }
 """Each changes the matrix in place, and gives a result that depends on what was stored."""

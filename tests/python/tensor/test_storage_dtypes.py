@@ -64,7 +64,7 @@ def test_arithmetic_on_a_storage_dtype_and_casts_to_it_are_clear_errors(dtype):
     tensor, plain = of(dtype), fw.ones(of(dtype).shape)
     for operation in (
         lambda: tensor + 1,
-        lambda: plain * tensor,
+        lambda: plain / tensor,
         lambda: tensor.sum(),
         lambda: tensor == tensor,
         lambda: plain @ tensor.T,

@@ -4,9 +4,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::ops::internal as ops;
-use crate::python::errors::value_error;
+use crate::python::errors::type_error;
 use crate::python::factory::{self, try_borrow};
-use crate::python::nested::integers;
 use crate::python::ops::arguments::count;
 use crate::python::tensor::PyTensor;
 use crate::python::tensor::memory_format::MemoryFormat;
@@ -169,18 +168,32 @@ impl PyTensor {
         factory::tensor(data, dtype.or(Some(self.0.dtype())), device.or(Some(self.0.device())), requires_grad)
     }
 
-    /// `new_zeros` of sizes, or `new_tensor` of a list or an array. A tuple could be either, and is refused.
+    /// `new_empty` of sizes, or `new_tensor` of a list or an array.
     #[pyo3(name = "new", signature = (*args))]
-    fn new_of(&self, args: &Bound<'_, PyTuple>) -> PyResult<Self> {
-        match args.extract::<(Bound<'_, PyAny>,)>() {
-            Ok((only,)) if only.is_instance_of::<PyTuple>() => Err(value_error(
-                "new() cannot tell whether a tuple is a shape or values; use new_zeros() or new_tensor()".into(),
-            )),
-            Ok((only,)) if only.hasattr("__len__")? => self.new_tensor(&only, None, None, false),
-            _ => {
-                let sizes = PyTuple::new(args.py(), if args.is_empty() { vec![0] } else { integers(args)? })?;
-                self.new_zeros(&sizes, None, None, None, false)
-            }
+    fn new_like_own(&self, args: &Bound<'_, PyTuple>) -> PyResult<Self> {
+        of_sizes_or_values("new", args, self.0.dtype(), self.0.device())
+    }
+
+    /// A float32 tensor: `empty` of sizes, or a copy of a list or an array.
+    #[new]
+    #[pyo3(signature = (*args))]
+    fn construct(args: &Bound<'_, PyTuple>) -> PyResult<Self> {
+        of_sizes_or_values("Tensor", args, DType::F32, Device::Cpu)
+    }
+}
+
+/// What torch's old constructors make. They tell a shape from a tuple of values by its class, which our shapes lack.
+fn of_sizes_or_values(name: &str, args: &Bound<'_, PyTuple>, dtype: DType, device: Device) -> PyResult<PyTensor> {
+    let (dtype, device) = (Some(dtype), Some(device));
+    match args.extract::<(Bound<'_, PyAny>,)>() {
+        Ok((only,)) if only.is_exact_instance_of::<PyTuple>() => Err(type_error(format!(
+            "{name}() cannot tell whether a tuple is a shape or values; unpack a shape, as in {name}(*x.shape), and give \
+             values as a list"
+        ))),
+        Ok((only,)) if !only.is_instance_of::<PyTuple>() && only.hasattr("__len__")? => {
+            factory::tensor(&only, dtype, device, false)
         }
+        _ if args.is_empty() => factory::empty(&PyTuple::new(args.py(), [0])?, None, dtype, device, false),
+        _ => factory::empty(args, None, dtype, device, false),
     }
 }

@@ -29,8 +29,16 @@ operations! {
     }
 
     /// Views along `dim`: exactly this many of about equal size, or of what lies between a list of positions.
-    fn tensor_split(input: Tensor, indices_or_sections: Integers, dim: isize) [indices_or_sections, /, dim=0] -> Parts {
-        match indices_or_sections {
+    fn tensor_split(
+        input: Tensor, indices_or_sections: Option<Integers>, dim: isize, indices: Option<Integers>,
+        sections: Option<isize>
+    ) [indices_or_sections=None, /, dim=0, *, indices=None, sections=None] -> Parts {
+        let ((Some(cuts), None, None) | (None, Some(cuts), None) | (None, None, Some(cuts))) =
+            (indices_or_sections, indices, sections.map(Integers::single))
+        else {
+            bail!(Type, "it takes either indices or sections");
+        };
+        match cuts {
             Integers { values, is_single: true } => ops::split_evenly(&input, count("sections", values[0])?, dim),
             Integers { values, is_single: false } => ops::split_at(&input, &values, dim),
         }
