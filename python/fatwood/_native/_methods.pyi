@@ -608,7 +608,7 @@ class Operations:
     not_equal_ = ne_
     subtract = sub
     subtract_ = sub_
-    swapdims = transpose
+    def swapdims(self, dim0: int, dim1: int) -> Tensor: ...
     swapdims_ = transpose_
     true_divide = div
     true_divide_ = div_

@@ -11,8 +11,9 @@ __all__ = [
     "dropout", "dropout1d", "dropout2d", "dropout3d", "elu", "embedding", "embedding_bag", "fold", "gelu", "glu",
     "grid_sample", "group_norm", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "instance_norm", "interpolate",
     "layer_norm", "leaky_relu", "linear", "logsigmoid", "max_pool1d", "max_pool2d", "max_pool3d", "mish", "normalize",
-    "one_hot", "pad", "pixel_shuffle", "pixel_unshuffle", "prelu", "relu", "relu6", "rms_norm", "scaled_dot_product_attention",
-    "selu", "silu", "softplus", "softshrink", "softsign", "tanhshrink", "threshold", "unfold",
+    "one_hot", "pad", "pixel_shuffle", "pixel_unshuffle", "prelu", "relu", "relu6", "rms_norm",
+    "scaled_dot_product_attention", "selu", "silu", "softplus", "softshrink", "softsign", "tanhshrink", "threshold",
+    "unfold",
 ]  # fmt: skip
 
 def adaptive_avg_pool1d(input: TensorLike, output_size: int | Sequence[int | None] | None) -> Tensor: ...

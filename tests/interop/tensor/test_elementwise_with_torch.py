@@ -8,11 +8,15 @@ import fatwood as fw
 from support import FLOATS
 from trials import ALL, INTEGERS, NUMBERS, WIDE, compare, lines
 
-UNARY = """neg sign square relu floor ceil round trunc frac reciprocal sqrt rsqrt exp exp2 expm1 log log1p log2 log10 sin
-cos tan asin acos atan sinc sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma sigmoid logit nan_to_num logical_not
-abs absolute negative arcsin arccos arctan arcsinh arccosh arctanh""".split()
-BINARY = """add sub mul div fmod atan2 hypot copysign xlogy eq ne lt le gt ge logical_and logical_or logical_xor subtract
-multiply divide true_divide arctan2 not_equal less less_equal greater greater_equal""".split()
+UNARY = """
+    neg sign square relu floor ceil round trunc frac reciprocal sqrt rsqrt exp exp2 expm1 log log1p log2 log10 sin cos
+    tan asin acos atan sinc sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma sigmoid logit nan_to_num logical_not
+    abs absolute negative arcsin arccos arctan arcsinh arccosh arctanh
+""".split()
+BINARY = """
+    add sub mul div fmod atan2 hypot copysign xlogy eq ne lt le gt ge logical_and logical_or logical_xor subtract
+    multiply divide true_divide arctan2 not_equal less less_equal greater greater_equal
+""".split()
 
 
 @pytest.mark.parametrize("name", UNARY)

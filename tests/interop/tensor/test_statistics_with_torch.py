@@ -81,8 +81,8 @@ def test_a_beta_of_zero_ignores_nan():
 
 EQUATIONS = """
     ij,jk->ik  ij,jk  ba  ii  ii->i  iij,j->ji  iji->j  i,j->ij  i,i  ij->  ,i->i  ,  bhqd,bhkd->bhqk  bhwc,hkc->bhwk
-    ab,bc,cd->ad  a,ab,b  ab,ab,ab->b  abc,cd->d  aB,BA  ...ij,...jk->...ik  ...i,i  i...,...->...i  ...,...->  a...b->ba
-    abcd,abcd->abcd  bn,anm,bm->ba
+    ab,bc,cd->ad  a,ab,b  ab,ab,ab->b  abc,cd->d  aB,BA  ...ij,...jk->...ik  ...i,i  i...,...->...i  ...,...->
+    a...b->ba  abcd,abcd->abcd  bn,anm,bm->ba
 """.split()
 
 
