@@ -186,7 +186,7 @@ __all__ += [
     "pi", "set_grad_enabled", "short",
 ]  # fmt: skip
 
-_LAZY_MODULES = ("amp", "autograd", "backends", "compiler", "distributed", "fx", "jit", "linalg", "onnx", "torch", "utils")
+_LAZY_MODULES = "amp autograd backends compiler distributed fx jit linalg onnx torch utils".split()
 _LAZY_NAMES = {
     name: module
     for module, names in {

@@ -18,7 +18,9 @@ pub(crate) fn uniform(shape: &[usize], low: f64, high: f64, dtype: DType) -> Res
     let values = with_real!(dtype, T => map(&draws, dtype, move |draw: T| T::of(low) + T::of(high - low) * draw))?;
     // Rounding can reach the excluded end.
     let end = Operand::from(high).as_dtype(dtype)?;
-    with_real!(dtype, T => zip([&values, &end], dtype, move |value: T, end| if value < end { value } else { T::of(low) }))
+    with_real!(dtype, T => zip([&values, &end], dtype, move |value: T, end| {
+        if value < end { value } else { T::of(low) }
+    }))
 }
 
 /// Floats of the normal distribution. `mean` and `deviation` are broadcast to `shape`.

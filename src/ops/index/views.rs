@@ -92,7 +92,7 @@ pub(crate) fn as_strided(input: &Tensor, shape: &[usize], strides: &[usize], off
     Ok(array.view(Geometry { shape: Shape::from_slice(shape), strides, offset })?.into())
 }
 
-/// `input` with at least `rank` dimensions, of at most three. As in NumPy, a vector becomes a row, and the third is last.
+/// `input` with at least `rank` dimensions, of at most three. A vector becomes a row, and the third comes last.
 pub(crate) fn at_least(input: &Tensor, rank: usize) -> Result<Tensor> {
     (input.shape().len()..rank).try_fold(input.clone(), |view, own| view.unsqueeze(if own < 2 { 0 } else { -1 }))
 }

@@ -17,7 +17,7 @@ pub(crate) fn product_of_ranks(left: &Tensor, right: &Tensor, ranks: [usize; 2])
     matmul(left, right)
 }
 
-/// `beta * input + alpha * product`, in the shape and dtype of `product`. If `beta` is zero, even NaN in `input` is ignored.
+/// `beta * input + alpha * product`, in the shape and dtype of `product`. A `beta` of zero ignores even NaN.
 pub(crate) fn add_to_product(input: &Tensor, product: Array, beta: Scalar, alpha: Scalar) -> Result<Array> {
     let (input, dtype) = (dense(input)?, product.dtype());
     input.geometry().broadcast(product.shape())?;

@@ -22,7 +22,8 @@ pub(crate) fn cdist(left: &Tensor, right: &Tensor, order: f64) -> Result<Array> 
     let (dtype, shape) = (promote(left.dtype(), right.dtype())?, |rows, len| [&batch, &[rows, len][..]].concat());
     let left = left.broadcast(&shape(rows, len))?;
     let right = right.broadcast(&shape(others, len))?.cast(compute_dtype(dtype))?.contiguous()?;
-    let distances = with_real!(dtype, T => map_rows(&left, len, (&shape(rows, others), others), |scratch, number, row, output| {
+    let result = shape(rows, others);
+    let distances = with_real!(dtype, T => map_rows(&left, len, (&result, others), |scratch, number, row, output| {
         let difference = scratch.slice(len)?;
         for (distance, other) in output.iter_mut().zip(number / rows * others..) {
             zip_slices(row, &slice_of::<T>(&right)[other * len..][..len], difference, &|a, b| a - b);

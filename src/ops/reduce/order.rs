@@ -63,7 +63,8 @@ pub(crate) fn topk(extreme: Extreme, input: &Tensor, count: Option<usize>, dim: 
 pub(crate) fn median(input: &Tensor, dim: isize, keepdim: bool) -> Result<[Array; 2]> {
     let input = dense(input)?;
     let ReductionRows { array, len, result: kept } = ReductionRows::new(&input, &[dim], true)?.non_empty(&input)?;
-    let positions = with_compute_type!(input.dtype(), T => map_rows(&array, len, (&kept, 1), |scratch, _, row: &[T], output| {
+    let dtype = input.dtype();
+    let positions = with_compute_type!(dtype, T => map_rows(&array, len, (&kept, 1), |scratch, _, row: &[T], output| {
         let (all, lower_half) = scratch.slice(len + len.div_ceil(2))?.split_at_mut(len);
         rank(Extreme::Least, row, all, lower_half);
         output[0] = row.iter().position(|x| x.is_nan_value()).map_or(lower_half[(len - 1) / 2], |nan| nan as i64);

@@ -40,7 +40,9 @@ fn tensor_class(class: &Bound<'_, PyAny>) -> PyResult<Option<(Device, DType)>> {
 
 #[pymethods]
 impl PyTensor {
-    /// This tensor on a device, as a dtype, or both. It is copied only if something changes or with `copy`, and keeps its class, flag and id.
+    /// This tensor on a device, as a dtype, or both. It keeps its class, flag and id.
+    ///
+    /// It is copied only if something changes. `copy` asks for a plain copy even if nothing does.
     ///
     /// With `non_blocking`, a copy to a GPU may still be under way. Whatever reads the result through fatwood waits for it.
     #[pyo3(signature = (*args, device=None, dtype=None, non_blocking=false, copy=false, memory_format=None))]

@@ -142,7 +142,8 @@ macro_rules! like {
             py: Python<'_>, input: Tensor, $($argument: $Argument,)* dtype: Option<DType>, device: Option<Device>,
             requires_grad: bool, memory_format: Option<MemoryFormat>,
         ) -> PyResult<PyTensor> {
-            let (shape, dtype, device) = (input.shape(), dtype.unwrap_or(input.dtype()), device.unwrap_or(input.device()));
+            let shape = input.shape();
+            let (dtype, device) = (dtype.unwrap_or(input.dtype()), device.unwrap_or(input.device()));
             let make: &(dyn Fn(&[usize], DType, Device) -> Result<Tensor> + Sync) = &$make;
             let make = || MemoryFormat::arrange(memory_format, make(&shape, dtype, device)?);
             $crate::python::factory::make_on(py, &shape, Some(device), make)?.flagged(requires_grad)
@@ -157,7 +158,8 @@ like! {
     /// Ones in the shape of `input`, and by default its dtype and device.
     ones_like() [*] |shape, dtype, device| Tensor::full_on(shape, Scalar::Int(1), dtype, device);
     /// `fill_value` in the shape of `input`, and by default its dtype and device.
-    full_like(fill_value: Scalar) [fill_value, *] |shape, dtype, device| Tensor::full_on(shape, fill_value, dtype, device);
+    full_like(fill_value: Scalar) [fill_value, *]
+        |shape, dtype, device| Tensor::full_on(shape, fill_value, dtype, device);
 }
 
 /// A layer's initial value: all `value`, uniform within `bound` of zero, or else normal but for `zero_row`.

@@ -104,3 +104,16 @@ def test_einsum_broadcasts_letters_and_takes_spaces_and_a_list():
 
 def test_einsum_of_one_operand_is_a_view():
     compare("T.einsum('i...->...i', x).fill_(1)", ALL, 5)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    lines("""
+    T.cdist(d.like((3, 150, 70)), d.like((3, 130, 70)), compute_mode="donot_use_mm_for_euclid_dist")
+    T.searchsorted(d.like((300, 90)).sort().values, d.like((300, 200)))
+    d.like((200, 300)).median(0), d.like((200, 300)).cummax(0)
+    d.like((50, 700)).index_add_(0, d.positions((90,), 50), d.like((90, 700)))
+    """),
+)
+def test_an_operation_that_is_large_enough_for_several_tasks(expression):
+    compare(expression, ["float32"], 1, slack=2)

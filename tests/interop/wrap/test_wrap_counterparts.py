@@ -206,3 +206,8 @@ def test_a_layer_gives_the_same_when_wrapped_and_its_parameters_get_gradients(na
     sum(output.sum() for output in outputs).backward()
     assert all(parameter.grad is not None for parameter in wrapped.parameters())
     assert wrapped.to("meta")(*nested(lambda one: one.to("meta"), args)) is not None
+
+
+def test_a_memory_format_is_torchs_in_a_wrapped_module():
+    wrapped = fw.torch.wrap(Calls(lambda self, x: x.contiguous(memory_format=fw.channels_last)))
+    assert wrapped(floats(2, 3, 4, 5)).is_contiguous(memory_format=torch.channels_last)

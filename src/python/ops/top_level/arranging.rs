@@ -23,7 +23,9 @@ operations! {
         let dim = dim_or_axis(dim, axis)?;
         let result = match repeats {
             Operand::Tensor(counts) => ops::repeat_each(&input, &counts, dim)?,
-            Operand::Number(Scalar::Int(each)) => ops::repeat_interleave(&input, count("repeats", each as isize)?, dim)?,
+            Operand::Number(Scalar::Int(each)) => {
+                ops::repeat_interleave(&input, count("repeats", each as isize)?, dim)?
+            }
             Operand::Number(other) => bail!(Type, "repeats must be an integer or a tensor, not {other}"),
         };
         let found = result.shape()[crate::tensor::resolve_dim(dim.unwrap_or(0), result.shape().len())?];

@@ -29,7 +29,9 @@ operations! {
         n_fft, hop_length=None, win_length=None, window=None, center=true, pad_mode="reflect", normalized=false,
         onesided=None, return_complex=None
     ] -> PyTensor {
-        let Some(return_complex) = return_complex else { bail!(Type, "it needs return_complex, which is usually True") };
+        let Some(return_complex) = return_complex else {
+            bail!(Type, "it needs return_complex, which is usually True")
+        };
         let options = StftOptions {
             n_fft: count("n_fft", n_fft)?,
             hop_length: hop_length.map(|len| count("hop_length", len)).transpose()?,

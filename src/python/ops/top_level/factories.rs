@@ -13,11 +13,12 @@ use crate::{DType, Device, Result, Scalar, Tensor};
 
 /// Defines functions that make a tensor, and `$register`. Each also takes `dtype`, `device` and `requires_grad`.
 ///
-/// The brackets hold the start of the Python signature. The body gets the dtype, which defaults to the one after the arrow.
+/// The brackets hold the start of the Python signature. The arrow points to the default of the body's dtype.
 macro_rules! factories {
     ($register:ident; $(
         $(#[$($attribute:tt)*])*
-        fn $name:ident($($argument:ident: $Argument:ty),*) [$($signature:tt)*] -> $default:expr, |$dtype:ident| $body:block
+        fn $name:ident($($argument:ident: $Argument:ty),*)
+        [$($signature:tt)*] -> $default:expr, |$dtype:ident| $body:block
     )*) => {
         $(
             #[pyfunction]
@@ -25,7 +26,8 @@ macro_rules! factories {
             #[pyo3(signature = ($($signature)*, $dtype=None, device=None, requires_grad=false))]
             #[allow(clippy::too_many_arguments)]
             fn $name(
-                py: Python<'_>, $($argument: $Argument,)* $dtype: Option<DType>, device: Option<Device>, requires_grad: bool
+                py: Python<'_>, $($argument: $Argument,)* $dtype: Option<DType>, device: Option<Device>,
+                requires_grad: bool
             ) -> PyResult<PyTensor> {
                 let $dtype = $dtype.unwrap_or($default);
                 let made = $crate::python::ops::run(py, stringify!($name), usize::MAX, move || {
@@ -62,7 +64,8 @@ factories! {
     }
 
     /// `base` to the powers that `linspace` gives.
-    fn logspace(start: f64, end: f64, steps: isize, base: f64) [start, end, steps, base=10.0, *] -> DType::F32, |dtype| {
+    fn logspace(start: f64, end: f64, steps: isize, base: f64)
+    [start, end, steps, base=10.0, *] -> DType::F32, |dtype| {
         ops::linspace([start, end], count("steps", steps)?, Some(base), dtype)
     }
 
@@ -187,8 +190,8 @@ fn of_sizes_or_values(name: &str, args: &Bound<'_, PyTuple>, dtype: DType, devic
     let (dtype, device) = (Some(dtype), Some(device));
     match args.extract::<(Bound<'_, PyAny>,)>() {
         Ok((only,)) if only.is_exact_instance_of::<PyTuple>() => Err(type_error(format!(
-            "{name}() cannot tell whether a tuple is a shape or values; unpack a shape, as in {name}(*x.shape), and give \
-             values as a list"
+            "{name}() cannot tell whether a tuple is a shape or values; unpack a shape, as in {name}(*x.shape), \
+             and give values as a list"
         ))),
         Ok((only,)) if !only.is_instance_of::<PyTuple>() && only.hasattr("__len__")? => {
             factory::tensor(&only, dtype, device, false)

@@ -44,7 +44,10 @@ operations! {
 
     /// A row of coordinates for each element that is not zero, or `as_tuple` a vector for each dimension.
     fn nonzero(input: Tensor, as_tuple: bool) [*, as_tuple=false] -> Either<Array, Parts> {
-        Ok(if as_tuple { Either::Right(Parts(ops::nonzero_columns(&input)?)) } else { Either::Left(ops::nonzero(&input)?) })
+        if as_tuple {
+            return ops::nonzero_columns(&input).map(Parts).map(Either::Right);
+        }
+        ops::nonzero(&input).map(Either::Left)
     }
 
     /// A row of coordinates for each element that is not zero.
@@ -167,7 +170,7 @@ in_place_operations! {
         ops::masked_scatter(&input, &mask, &source)
     }
 
-    /// The inverse of `take`: a copy with `source` at `index` in the flattened tensor, or with `accumulate` added there.
+    /// The inverse of `take`: a copy with `source` at `index` in the flattened tensor, added if `accumulate`.
     fn put, put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool) [index, source, accumulate=false] {
         ops::put(&input, &index, &source, adding_if(accumulate))
     }

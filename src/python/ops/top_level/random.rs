@@ -53,8 +53,8 @@ factories! {
 
     /// Random values from normal distributions: in the shape of the tensors `mean` and `std`, or for numbers in `size`.
     fn normal(mean: Operand, std: Operand, size: Option<Integers>, generator: Option<NoGenerator>)
-    [mean, std=Operand::from(1.0), size=None, *, generator=None] -> first_tensor([&mean, &std]).map_or(DType::F32, Tensor::dtype),
-    |dtype| {
+    [mean, std=Operand::from(1.0), size=None, *, generator=None]
+    -> first_tensor([&mean, &std]).map_or(DType::F32, Tensor::dtype), |dtype| {
         let _ = generator;
         let shape = match (size, first_tensor([&mean, &std]), first_tensor([&std, &mean])) {
             (Some(size), None, _) => size.counts("a size")?,

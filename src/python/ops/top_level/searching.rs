@@ -13,7 +13,7 @@ use crate::{DType, Tensor};
 operations! {
     register;
 
-    /// The distinct elements, or slices along `dim`, always sorted; if asked, with the index of each item and the counts.
+    /// The distinct elements, or slices along `dim`, always sorted; if asked, with the inverse and the counts.
     fn unique(input: Tensor, sorted: bool, return_inverse: bool, return_counts: bool, dim: Option<isize>)
     [sorted=true, return_inverse=false, return_counts=false, dim=None] -> Either<PyTensor, Parts> {
         Ok(asked_for(ops::unique(&input, dim, true)?, return_inverse, return_counts))
@@ -39,7 +39,7 @@ operations! {
 functions! {
     register_plain;
 
-    /// Where each element of `input` would go in its row of `sorted_sequence`: before its equals, or with `right` after.
+    /// Where each element of `input` would go in its row of `sorted_sequence`: before its equals, unless `right`.
     fn searchsorted(
         sorted_sequence: Tensor, input: Operand, out_int32: bool, right: bool, side: Option<String>,
         sorter: Option<Tensor>
