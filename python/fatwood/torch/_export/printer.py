@@ -172,7 +172,7 @@ def lines(block: Iterable[Node], depth: int) -> Iterator[str]:
     indent = INDENT * depth
     for form, head, parts in block:
         match form:
-            case "assign":
+            case "assign" | "store":
                 yield from _assignment(parts[0], parts[1], depth)
             case "augment":
                 yield from wrapped(f"{text(parts[0])} {head}= ", parts[1], "", depth)

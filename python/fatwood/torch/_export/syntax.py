@@ -44,6 +44,7 @@ class Node(NamedTuple):
     | repeat | the loop variable | the item, the count |
     | unsupported | what it is, and where | the operands |
     | assign | whether it has an effect | the target, the value |
+    | store | | `x[key]`, the value |
     | do, return | | the value |
     | augment | the operator | the target, the operand |
     | check | the place in the model's code | the condition |

@@ -91,8 +91,7 @@ def without_unused(block: Block) -> Block:
     def reads(statement: Node) -> Iterator[str]:
         if statement.form in ("if", "arm", "for"):
             return (key for part in statement.parts for key in reads(part))
-        is_named = statement.form == "assign" and statement.parts[0].form != "index"
-        return iter(_names(*statement.parts[is_named:]))
+        return iter(_names(*statement.parts[statement.form == "assign" :]))
 
     def pruned(statements: Block) -> Block:
         kept = [s for s in statements if s.form != "assign" or s.head or _names(s.parts[0]) & used]

@@ -29,6 +29,8 @@ from fatwood.torch._export.syntax import (
 
 _HOLE = Node("name", "")
 _PERIODS_TRIED = 8
+_FEWEST_PLAIN_ROUNDS = 5
+"""Fewer repeats of statements that call no module, such as one for each dimension, read better in a row."""
 
 
 class _NoLoopError(Exception):
@@ -162,7 +164,7 @@ def _candidates(block: Block, kinds: list[int], start: int, lengths: Mapping[Nod
         count, first = 1, kinds[start : start + period]
         while kinds[start + count * period : start + (count + 1) * period] == first:
             count += 1
-        if count < 2 or not any(map(_calls_module, block[start : start + period])):
+        if count < (2 if any(map(_calls_module, block[start : start + period])) else _FEWEST_PLAIN_ROUNDS):
             continue
         rounds = [block[start + turn * period : start + (turn + 1) * period] for turn in range(count)]
         best = None

@@ -126,7 +126,11 @@ def _inline(block: Block, uses: Counter[Var], assignments: Counter[Var]) -> Bloc
             first = statement.parts[0]
             line = statement._replace(parts=(first._replace(parts=line.parts + first.parts[1:]), *statement.parts[1:]))
         targets = written(line)
-        if line.form in ("do", "for", "if") or line.head is True or any(assignments[var] > 1 for var in targets):
+        if (
+            line.form in ("do", "store", "for", "if")
+            or line.head is True
+            or any(assignments[var] > 1 for var in targets)
+        ):
             movable.clear()
         elif line.form == "assign" and line.parts[0].form == "var" and uses[targets[0]] == 1:
             if targets[0].hint is None:

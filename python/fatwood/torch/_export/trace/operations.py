@@ -55,7 +55,9 @@ class Operations(TorchFunctionMode):
                 self._refuse("assigning to Tensor.data")
             return self._run(function, args, kwargs)
         rule = (is_operator and rules.ATEN_RULES.get(operation.name)) or rules.RULES.get(operation.name)
-        if rule and args and (not is_operator or operation.namespace in ("aten", "prims")):
+        if is_operator and operation.namespace not in ("aten", "prims"):
+            rule = rules.for_library_operator("::".join(operation))
+        if rule and args:
             with self:
                 result = rule(*args, **kwargs)
             if result is not NotImplemented:
@@ -169,7 +171,7 @@ class Operations(TorchFunctionMode):
                 return lowered
             node = self._unsupported(label, values)
         if written is not None:
-            recorder.add(node._replace(head=True) if node.form == "assign" else do(node))
+            recorder.add(node if node.form == "store" else do(node))
             return self._run(function, args, kwargs)
         with recorder.paused():
             return self._bind(operation, node, result, has_effect)

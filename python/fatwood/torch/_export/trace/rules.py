@@ -49,6 +49,19 @@ def _dropout(input: Any, p: float = 0.5, training: bool = True, *args: Any, **kw
     return input if not kwargs.get("train", training) or p == 0 else NotImplemented
 
 
+def _grouped_mm(input: Any, weights: Any, offs: Any = None, **kwargs: Any) -> Any:
+    """A mixture of experts: each group of rows times its own matrix. An empty group needs no branch."""
+    if offs is None or input.ndim != 2 or any(value is not None for value in kwargs.values()):
+        return NotImplemented
+    output = input.new_zeros(input.size(0), weights.size(2))
+    start = 0
+    for expert in range(weights.size(0)):
+        end = offs[expert].item()
+        output[start:end] = input[start:end] @ weights[expert]
+        start = end
+    return output
+
+
 def _same(tensor: Any, *args: Any, **kwargs: Any) -> Any:
     return tensor
 
@@ -63,6 +76,7 @@ RULES: dict[str, Rule] = {
     "cat": _cat,
     "addmm": _addmm,
     "_weight_norm": _weight_norm,
+    "_grouped_mm": _grouped_mm,
     "data": lambda tensor: tensor.detach(),
     "__len__": lambda tensor: int(tensor.size(0)),
     "__int__": lambda tensor: int(tensor.item()),
@@ -80,6 +94,14 @@ RULES: dict[str, Rule] = {
     ),
 }
 """By name, for any of torch's namespaces."""
+
+
+def for_library_operator(qualified_name: str) -> Rule | None:
+    """The Python function behind an operator that `torch.library.custom_op` made."""
+    if qualified_name == "transformers::grouped_mm_fallback":
+        return _grouped_mm
+    definition = torch._library.custom_ops.OPDEFS.get(qualified_name)
+    return None if definition is None else definition._init_fn
 
 
 def _key(dim: int, key: Any, tensor: Any) -> tuple[Any, ...]:

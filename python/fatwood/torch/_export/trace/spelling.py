@@ -11,7 +11,7 @@ import torch
 
 import fatwood as fw
 from fatwood.torch._export import nested, printer
-from fatwood.torch._export.syntax import Node, assign, attribute, binary, call, index, name, rewrite
+from fatwood.torch._export.syntax import Node, attribute, binary, call, index, name, rewrite
 from fatwood.torch._export.trace import numbers
 
 _NAMESPACES = {"fw": torch, "fw.special": torch.special, "fw.linalg": torch.linalg, "fw.fft": torch.fft}
@@ -88,7 +88,7 @@ def candidates(operation: Operation, args: list[Node], kwargs: dict[str, Node]) 
     if key == "__getitem__":
         yield index(args[0], args[1]), True
     elif key == "__setitem__":
-        yield assign(index(args[0], args[1]), args[2]), True
+        yield Node("store", None, (index(args[0], args[1]), args[2])), True
     elif (is_method or namespace == "aten") and not kwargs and (operator := _as_operator(key, args)):
         yield operator, is_method
     if key in _TAKE_SIZES and len(args) == 2 and args[1].form in ("tuple", "list") and len(args[1].parts) > 1:
@@ -150,7 +150,7 @@ class Trials:
         """
         names = {leaf: name(f"_{position}") for position, leaf in enumerate(values)}
         renamed = rewrite(node, lambda part: names.get(part, part) if part.form in ("var", "member") else part)
-        source = " = ".join(map(printer.text, renamed.parts)) if node.form == "assign" else printer.text(renamed)
+        source = " = ".join(map(printer.text, renamed.parts)) if node.form == "store" else printer.text(renamed)
         kinds = [(obj.dtype, obj.ndim) if isinstance(obj, torch.Tensor) else type(obj) for obj in values.values()]
         key = (key, source, *kinds)
         if key not in self._problems:
@@ -159,7 +159,7 @@ class Trials:
                 for leaf, obj in values.items():
                     scope[names[leaf].head] = to_fatwood(obj.clone() if obj is written else obj)
                 # The source is our own printing of the call that the user's model has just made.
-                exec(source if node.form == "assign" else f"result = {source}", scope)
+                exec(source if node.form == "store" else f"result = {source}", scope)
                 agrees = _agree(scope.get("result"), expected, not is_own)
                 self._problems[key] = None if agrees else "fatwood's result differs from torch's"
             except Exception as error:
