@@ -31,7 +31,7 @@ def torch_class(module: Any) -> str | None:
         return None
     for cls in type(module).__mro__:
         if getattr(torch.nn, cls.__name__, None) is cls:
-            return cls.__name__
+            return str(cls.__name__)
         methods = [key for key, value in vars(cls).items() if inspect.isroutine(value) or isinstance(value, property)]
         if not set(methods) <= set(_HARMLESS):
             break

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+import math
+import random
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +13,8 @@ import torch
 from fatwood.torch._export import nested
 from fatwood.torch._export.calls.examples import Arguments
 from fatwood.torch._export.calls.shapes import Declared, Dimension, Shapes, structure
+
+_MOST_DRAWS = 40
 
 
 class Symbol(NamedTuple):
@@ -24,8 +28,6 @@ class Probe(NamedTuple):
     arguments: Arguments
     changed: set[Dimension]
     """The variable dimensions at a size that no example has."""
-    is_edge: bool
-    """Whether it is worth a try even when its dimensions have been checked: code often branches on odd sizes and 1."""
 
 
 def _resized(arguments: Arguments, sizes: dict[Dimension, int]) -> Arguments:
@@ -43,7 +45,7 @@ def _resized(arguments: Arguments, sizes: dict[Dimension, int]) -> Arguments:
     return nested.rebuilt(arguments, resize)  # type: ignore[no-any-return]
 
 
-class _Family:
+class Family:
     """Examples that differ only in sizes and values."""
 
     def __init__(self, shapes: Shapes, examples: list[Arguments]) -> None:
@@ -63,50 +65,63 @@ class _Family:
         self.sums: dict[Symbol, tuple[Symbol, Symbol]] = {}
         for total, new, past in itertools.product(list(self.symbols), list(self.symbols), loose):
             is_sum = all(a == b + c for a, b, c in zip(total.sizes, new.sizes, past.sizes, strict=True))
-            if is_sum and total not in loose and total != new and new != past:
+            if is_sum and total != new and new != past:
                 self.sums.setdefault(total, (new, past))
         for symbol, dimensions in loose.items():
             if symbol in self.symbols or any(symbol in terms for terms in self.sums.values()):
                 self.symbols[symbol] = list(dict.fromkeys(self.symbols.get(symbol, []) + dimensions))
+        self._free = [symbol for symbol in self.symbols if symbol not in self.sums]
+        self._axes = [symbol for symbol in self._free if any(axis is not None for _, axis in self.symbols[symbol])]
 
-    def choices(self) -> Iterator[tuple[dict[Symbol, int], bool]]:
-        """Sizes to try, best first. A step along the line through two examples keeps multiples and sums as they are."""
-        free = [symbol for symbol in self.symbols if symbol not in self.sums]
-        yield {s: 2 * s.sizes[-1] - s.sizes[0] if len(set(s.sizes)) > 1 else 2 * s.sizes[0] for s in free}, False
-        yield {s: 2 * s.sizes[0] - s.sizes[-1] if len(set(s.sizes)) > 1 else s.sizes[0] // 2 for s in free}, False
-        for symbol in free:
+    def steps(self) -> Iterator[Probe]:
+        """Other sizes, best first. A step along the line through two examples keeps multiples and sums as they are."""
+        choices = [
+            {s: 2 * s.sizes[-1] - s.sizes[0] if len(set(s.sizes)) > 1 else 2 * s.sizes[0] for s in self._free},
+            {s: 2 * s.sizes[0] - s.sizes[-1] if len(set(s.sizes)) > 1 else s.sizes[0] // 2 for s in self._free},
+        ]
+        for symbol in self._free:
             least, most = min(symbol.sizes), max(symbol.sizes)
-            for size in (2 * most - least, (least + most) // 2, 2 * most, most + 1, least // 2, least - 1):
-                yield {symbol: size}, False
-        axes = [symbol for symbol in free if any(axis is not None for _, axis in self.symbols[symbol])]
-        for group in [*([symbol] for symbol in axes), axes]:
-            yield dict.fromkeys(group, 1), True
-            yield {symbol: max(symbol.sizes) + 1 for symbol in group}, True
+            sizes = (2 * most - least, (least + most) // 2, 2 * most, most + 1, least // 2, least - 1)
+            choices += [{symbol: size} for size in sizes]
+        return self._probes(choices)
 
-    def probes(self) -> Iterator[Probe]:
-        tried = {tuple(sizes) for sizes in zip(*(symbol.sizes for symbol in self.symbols), strict=True)}
-        for choice, is_edge in self.choices():
+    def edges(self) -> Iterator[Probe]:
+        """The sizes that code most often branches on: 1, and one more than a round number."""
+        groups = [*([symbol] for symbol in self._axes), self._axes]
+        ones = [dict.fromkeys(group, 1) for group in groups]
+        return self._probes(ones + [{symbol: max(symbol.sizes) + 1 for symbol in group} for group in groups])
+
+    def draws(self) -> Iterator[Probe]:
+        """Random sizes around the examples', which are the same in every export."""
+        generator = random.Random(0)
+
+        def draw(symbol: Symbol) -> int:
+            unit = generator.choice([1, math.gcd(*symbol.sizes, 32)])
+            size = generator.randint(1, max(symbol.sizes) * 3 // 2 + 1)
+            return 1 if generator.random() < 0.1 else math.ceil(size / unit) * unit
+
+        return self._probes({symbol: draw(symbol) for symbol in self._axes} for _ in range(_MOST_DRAWS))
+
+    def _probes(self, choices: Iterable[dict[Symbol, int]]) -> Iterator[Probe]:
+        tried = set(zip(*(symbol.sizes for symbol in self.symbols), strict=True))
+        for choice in choices:
             chosen = {symbol: choice.get(symbol, symbol.sizes[-1]) for symbol in self.symbols}
             chosen |= {total: chosen[new] + chosen[past] for total, (new, past) in self.sums.items()}
             sizes = {dimension: size for symbol, size in chosen.items() for dimension in self.symbols[symbol]}
-            if tuple(chosen.values()) in tried or not all(self._allows(*item) for item in sizes.items()):
-                continue
-            if is_edge:
+            if tuple(chosen.values()) not in tried and all(self._allows(*item) for item in sizes.items()):
                 tried.add(tuple(chosen.values()))
-            changed = {dimension for dimension, size in sizes.items() if size not in self.shapes.seen[dimension]}
-            yield Probe(_resized(self.base, sizes), changed & self.shapes.variable, is_edge)
+                changed = {dimension for dimension, size in sizes.items() if size not in self.shapes.seen[dimension]}
+                yield Probe(_resized(self.base, sizes), changed & self.shapes.variable)
 
     def _allows(self, dimension: Dimension, size: int) -> bool:
         declared = self.shapes.declared.get(dimension, Declared(None))
         return size in self.shapes.seen[dimension] or max(declared.least, 1) <= size <= declared.most
 
 
-def probes(shapes: Shapes) -> Iterator[Probe]:
-    families: dict[tuple[Any, ...], list[Arguments]] = {}
+def families(shapes: Shapes) -> list[Family]:
+    """The families that have a variable dimension."""
+    groups: dict[tuple[Any, ...], list[Arguments]] = {}
     for example in shapes.method.examples:
         key = tuple(structure(shapes.flat(example, item.name)) for item in shapes.method.parameters)
-        families.setdefault(key, []).append(example)
-    for examples in families.values():
-        family = _Family(shapes, examples)
-        if family.symbols:
-            yield from family.probes()
+        groups.setdefault(key, []).append(example)
+    return [family for examples in groups.values() if (family := Family(shapes, examples)).symbols]

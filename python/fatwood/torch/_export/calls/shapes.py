@@ -94,9 +94,9 @@ def _by_parameter(method: Method, dynamic_shapes: object) -> dict[str, Any]:
             dynamic_shapes = dynamic_shapes[0]  # Torch nests the entries for `*args`.
         elif names == ["arg_0"] and isinstance(dynamic_shapes[0], tuple) and isinstance(dynamic_shapes[0][0], dict):
             dynamic_shapes = dynamic_shapes[0]
-        if len(dynamic_shapes) != len(names):  # type: ignore[arg-type]
+        if len(dynamic_shapes) != len(names):
             raise InvalidValueError(f"dynamic_shapes needs an entry for each of {', '.join(names)}")
-        return dict(zip(names, dynamic_shapes, strict=True))  # type: ignore[call-overload]
+        return dict(zip(names, dynamic_shapes, strict=True))
     if not isinstance(dynamic_shapes, Mapping):
         raise InvalidTypeError(
             'dynamic_shapes maps arguments to their variable dimensions, as {"x": {0: "batch"}} does'
@@ -107,7 +107,7 @@ def _by_parameter(method: Method, dynamic_shapes: object) -> dict[str, Any]:
 
 
 def _declarations(key: str, flat: Any, spec: Any) -> Iterator[tuple[Any, int, Declared]]:
-    """Each tensor's variable axes. An entry follows its argument's nesting, or a dict of axes serves all its tensors."""
+    """Each tensor's variable axes. An entry follows its argument's nesting, or one dict of axes serves it all."""
     entries = nested.children(spec) if isinstance(spec, list | tuple | dict) else None
     if spec is None or not nested.tensors(flat):
         return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -12,10 +13,14 @@ from fatwood._errors import Error, ExportError
 from fatwood.torch._export import nested
 from fatwood.torch._export.calls import entry
 from fatwood.torch._export.calls.examples import Arguments, Method, copied, counters_in
-from fatwood.torch._export.calls.probes import probes
+from fatwood.torch._export.calls.probes import Probe, families
 from fatwood.torch._export.calls.shapes import Dimension, Shapes, describe
 from fatwood.torch._export.state import Snapshot
+from fatwood.torch._export.trace.recorder import Call
 from fatwood.torch._export.trace.tracer import Trace, Tracer
+
+_PATIENCE = 8
+"""How many draws in a row may find no new path before the search ends."""
 
 
 class Case(NamedTuple):
@@ -29,6 +34,15 @@ class Case(NamedTuple):
     trace: Trace
     changed: set[Dimension] | None = None
     """None for an example. For a probe, the dimensions that it checks at a new size."""
+
+
+def _paths(call: Call) -> Iterator[tuple[Any, ...]]:
+    """The way through each module: the module, its signature, and where it met guards and how they turned out."""
+    guards = [(step.head, step.parts[0].head) for step in call.steps if step.form == "check"]
+    yield id(call.module), call.signature, *guards
+    for step in call.steps:
+        if step.form == "invoke":
+            yield from _paths(step.head)
 
 
 def _sizes_label(arguments: Arguments) -> str:
@@ -108,31 +122,45 @@ class Survey:
         ]
 
     def _probes(self, shapes: Shapes, examples: list[Case]) -> list[Case]:
-        pins: dict[tuple[int, str], set[str]] = {}
-        for example in examples:
-            for place, values in example.trace.pins.items():
-                pins.setdefault(place, set()).update(values)
+        """A probe for each variable dimension, the edges, and if the model branches on sizes, draws that find more."""
         cases, unchecked = [], set(shapes.variable)
-        for probe in probes(shapes):
-            if not probe.is_edge and not probe.changed & unchecked:
-                continue
+        for family in families(shapes):
+            for probe in family.steps():
+                if probe.changed & unchecked and (case := self._probe(shapes, probe, examples)):
+                    cases.append(case)
+                    unchecked -= probe.changed
+            # A path for a size of 1 alone does not make a dimension variable, so the rest count for none.
+            edges = (self._probe(shapes, Probe(probe.arguments, set()), examples) for probe in family.edges())
+            cases += filter(None, edges)
+            known = {path for case in examples + cases for path in _paths(case.trace.root)}
+            patience = _PATIENCE if len(known) > len({path[:2] for path in known}) else 0
+            for probe in family.draws():
+                if not patience:
+                    break
+                if case := self._probe(shapes, Probe(probe.arguments, set()), examples):
+                    found = set(_paths(case.trace.root)) - known
+                    cases += [case] * bool(found)
+                    known |= found
+                    patience = _PATIENCE if found else patience - 1
+        return cases
+
+    def _probe(self, shapes: Shapes, probe: Probe, examples: list[Case]) -> Case | None:
+        with warnings.catch_warnings(action="ignore"):
             try:
-                with warnings.catch_warnings(action="ignore"):
-                    expected = nested.flattened(self.run(shapes.method, probe.arguments), shapes.counters)
+                expected = nested.flattened(self.run(shapes.method, probe.arguments), shapes.counters)
             except Exception:
-                continue  # The model does not take these sizes.
-            with warnings.catch_warnings(action="ignore"):
-                trace = self._trace(shapes, probe.arguments)
-            # A branch for one more value of a pinned number would not make the dimension variable.
-            if place := next((place for place, values in trace.pins.items() if values - pins.get(place, values)), None):
+                return None  # The model does not take these sizes.
+            trace = self._trace(shapes, probe.arguments)
+        # A branch for one more value of a pinned number would not make the dimension variable.
+        for place, values in trace.pins.items():
+            seen = set().union(*(example.trace.pins.get(place, ()) for example in examples))
+            if seen and values - seen:
                 module = self.tracer.tree.label(self.tracer.tree.objects[place[0]])
                 reason = f"{place[1]}, in {module}, needs it as a plain number, say for a loop"
                 self.obstacles |= {(shapes.method.name, dimension): reason for dimension in probe.changed}
-                continue
-            label = f"{shapes.method.name}() with {_sizes_label(probe.arguments)}"
-            cases.append(Case(shapes, label, probe.arguments, expected, trace, probe.changed))
-            unchecked -= set() if probe.is_edge else probe.changed
-        return cases
+                return None
+        label = f"{shapes.method.name}() with {_sizes_label(probe.arguments)}"
+        return Case(shapes, label, probe.arguments, expected, trace, probe.changed)
 
     def require_coverage(self, cases: list[Case]) -> None:
         """Fails if the code fixes a variable dimension, and warns if torch took no other size of one."""

@@ -81,7 +81,7 @@ def differences(found: Any, expected: Any) -> list[Difference]:
 
 
 def answers(folder: Path, cases: list[Case], *, is_watched: bool = False) -> Iterator[dict[str, Any]]:
-    """The package's reply to each case: its `result` or its `error`, and if watched its `log` and what was `running`."""
+    """The package's reply to each case: its `result` or `error`, and if watched its `log` and what was `running`."""
     calls = []
     for case in cases:
         flat = {key: _sendable(case.shapes.flat(case.arguments, key)) for key in case.arguments}

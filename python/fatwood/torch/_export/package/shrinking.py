@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -40,7 +40,7 @@ def _weight(node: Node) -> Node:
 
 class Shrinking:
     def __init__(
-        self, tree: Tree, layers: dict[int, Layer], code: Iterable[Node], dtype: str | None, bits: int | None
+        self, tree: Tree, layers: dict[int, Layer], code: Iterable[Node], dtype: str | None, bits: Literal[4, 8] | None
     ) -> None:
         self.tree, self.layers, self.dtype, self.bits = tree, layers, dtype, bits
         floats = {id(tensor): tensor for tensor in tree.root.parameters() if tensor.is_floating_point()}
@@ -99,9 +99,7 @@ class Shrinking:
                 shrunk[key] = shrunk[key].to(self.dtype)
         quantized = {key for key, tensor in state.items() if id(tensor) in self.quantized}
         tensors = {key: shrunk[id(tensor)] for key, tensor in state.items()}
-        if quantized:
-            fw.convert(
-                tensors, path, quantize=self.bits, quantize_filter=lambda key, _: key in quantized, overwrite=True
-            )  # type: ignore[arg-type]
-        else:
+        if self.cast - self.quantized:
             fw.save(tensors, path, overwrite=True)
+        if quantized:
+            fw.convert(path, path, quantize=self.bits, quantize_filter=lambda key, _: key in quantized, overwrite=True)

@@ -70,12 +70,15 @@ def join_arms(block: Block) -> Block:
     for arm in branch.parts:
         by_body.setdefault(arm.parts[1:], []).append(arm.parts[0])
     conditions = [TRUE if TRUE in each else joined("or", each) for each in by_body.values()]
-    bodies, tail = [list(body) for body in by_body], []
+    bodies, tested = [list(body) for body in by_body], _names(*conditions)
+    head: Block = []
+    tail: Block = []
     while _shared(bodies, -1):
-        tail.insert(0, [body.pop() for body in bodies][0])
-    tested, head = _names(*conditions), []
+        tail.insert(0, bodies[0][-1])
+        bodies = [body[:-1] for body in bodies]
     while conditions[-1] == TRUE and _shared(bodies, 0) and _keeps(bodies[0][0], tested):
-        head.append([body.pop(0) for body in bodies][0])
+        head.append(bodies[0][0])
+        bodies = [body[1:] for body in bodies]
     if conditions[-1] != TRUE:
         bodies[-1].insert(0, Node("check", branch.head, (conditions[-1],)))
     return block[:-1] + head + _conditional(list(zip([*conditions[:-1], TRUE], bodies, strict=True))) + tail
@@ -104,7 +107,7 @@ def without_unused(block: Block) -> Block:
 
 
 def _with_keywords(bodies: dict[frozenset[str], Block]) -> dict[frozenset[str], Block]:
-    """Passes on a parameter even where it is None, if another variant passes it, so that the two calls read the same."""
+    """Passes on a parameter even where it is None, if another variant passes it, so that the calls read the same."""
     passed: dict[Node, dict[str, Node]] = {}
     for node in descendants(*(statement for body in bodies.values() for statement in body)):
         if node.form == "call" and node.head is not None:

@@ -178,9 +178,9 @@ class Classes:
             if not any(len(route) == 1 and route[0][1] == key for route, _ in ties):
                 block.append(_store(self.tree.expression(((module, key),)), self._construction(value)))
         block += [_store(self.tree.expression(route), self.tree.expression(first)) for route, first in ties]
-        for key, route in self._routes.items():
-            if key in self.layers and self._trains and self._owner(route, route[:-1]) is module:
-                for path, parameter in self.tree.objects[key].named_parameters():
+        for layer, route in self._routes.items():
+            if layer in self.layers and self._trains and self._owner(route, route[:-1]) is module:
+                for path, parameter in self.tree.objects[layer].named_parameters():
                     if not parameter.requires_grad:
                         target = attribute(self.tree.expression(route[depth:]), path)
                         block.append(do(call(attribute(target, "requires_grad_"), name("False"))))

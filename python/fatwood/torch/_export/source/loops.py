@@ -106,11 +106,9 @@ class _Loop:
 
     def _whole_list(self) -> Node | None:
         """The list of modules that the loop goes through from end to end."""
-        for node in descendants(*self.body):
-            if node.form == "index" and node.parts[1] == self.counter.node:
-                if self.span == range(self.lengths.get(node.parts[0], 0)):
-                    return node.parts[0]
-        return None
+        nodes = descendants(*self.body)
+        lists = (node.parts[0] for node in nodes if node.form == "index" and node.parts[1] == self.counter.node)
+        return next((modules for modules in lists if self.span == range(self.lengths.get(modules, 0))), None)
 
     @property
     def is_worthwhile(self) -> bool:

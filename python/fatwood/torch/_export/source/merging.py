@@ -29,7 +29,7 @@ class Variant:
     """Whether a call matters even when its results go unused, for its writes or for its guards."""
 
 
-class _Inline(Exception):  # noqa: N818
+class _InlineError(Exception):
     def __init__(self, module: Any, place: str) -> None:
         self.module, self.place = module, place
 
@@ -86,7 +86,7 @@ class _Merger:
     def merge(self, variant: Variant) -> None:
         first = variant.calls[0]
         if any(call.result != first.result for call in variant.calls):
-            raise _Inline(variant.module, first.places[-1])
+            raise _InlineError(variant.module, first.places[-1])
         cursors = [_Cursor(call, *self._steps[call]) for call in variant.calls]
         for path, own in first.inputs.items():
             variant.inputs[path] = merged = Var(own.annotation)
@@ -95,7 +95,7 @@ class _Merger:
         variant.body = self._block(cursors)
 
     def _block(self, cursors: list[_Cursor]) -> Block:
-        block = []
+        block: Block = []
         while True:
             groups: dict[Node, list[tuple[_Cursor, Node]]] = {}
             for cursor in cursors:
@@ -103,7 +103,7 @@ class _Merger:
                 groups.setdefault(self._comparable(cursor, step, place), []).append((cursor, step))
             if len(groups) > 1:
                 if any(step.form != "check" for step in groups):
-                    raise _Inline(cursors[0].call.module, place)
+                    raise _InlineError(cursors[0].call.module, place)
                 return [*block, self._branch(groups)]
             [(key, members)] = groups.items()
             cursor, step = members[0]
@@ -133,17 +133,17 @@ class _Merger:
         call = cursor.call
         for var in read(step):
             if var not in cursor.values:
-                maker: Call | None = self._maker[var] if var in self._maker else None
+                maker = self._maker.get(var)
                 while maker is not None and self._caller.get(maker) is not call:
                     maker = self._caller.get(maker)
-                raise _Inline((maker or call).module, place)
+                raise _InlineError((maker or call).module, place)
         routes = self.tree.routes(call.module)
         needed = [node.head for node in descendants(step) if node.form == "member"]
         if step.form == "invoke":
             needed.append(id(step.head.module))
             step = step._replace(head=self._variant_of[step.head])
         if any(key not in routes for key in needed):
-            raise _Inline(call.module, place)
+            raise _InlineError(call.module, place)
         return substitute(substitute(step, dict.fromkeys(written(step), _BLANK)), cursor.values)
 
 
@@ -157,7 +157,7 @@ def merge(tree: Tree, roots: list[tuple[str, Call]]) -> dict[str, Variant]:
         for variant in merger.variants.values():
             try:
                 merger.merge(variant)
-            except _Inline as conflict:
+            except _InlineError as conflict:
                 if conflict.module is tree.root and variant.calls[0] not in merger._caller:
                     failure = conflict
                 else:

@@ -104,7 +104,7 @@ class Methods:
     def _draft(self, variant: Variant) -> _Draft:
         taken = slots([path for path in variant.inputs if path in self.liveness.inputs[variant]])
         holders = [Var("list") if slot.is_list else variant.inputs[slot.prefix] for slot in taken]
-        values = {}
+        values: dict[Var, Node] = {}
         for slot, var in zip(taken, holders, strict=True):
             values |= {variant.inputs[path]: node for path, node in slot.unpack(var).items()}
         body = self._lowered(variant, [substitute(statement, values) for statement in self.liveness.bodies[variant]])
@@ -182,7 +182,7 @@ class Methods:
         )
 
     def _definitions(self, drafts: list[_Draft]) -> list[Node]:
-        """Variants share a method if they do the same, or if one can tell them apart by the parameters that are None."""
+        """Variants share a method if they do the same, or if the parameters that are None tell them apart."""
         groups: list[dict[frozenset[str], list[_Draft]]] = []
         for draft in drafts:
             given = frozenset(draft.parameters)

@@ -105,35 +105,40 @@ def inline(block: Block) -> Block:
     return _inline(block, uses, assignments)
 
 
+def _fits(line: Node) -> bool:
+    place = 16 if line.form == "check" else 0
+    return sum(len(printer.text(part)) for part in line.parts) + place <= _LONGEST_LINE
+
+
+def _target(statement: Node | None) -> Var | None:
+    """The one variable that a statement assigns."""
+    is_plain = statement is not None and statement.form == "assign" and statement.parts[0].form == "var"
+    return statement.parts[0].head if statement and is_plain else None
+
+
 def _inline(block: Block, uses: Counter[Var], assignments: Counter[Var]) -> Block:
     kept: list[Node | None] = []
     movable: dict[Var, int] = {}
     for statement in block:
         statement = with_bodies(statement, lambda body: _inline(body, uses, assignments))
-        is_branch = statement.form == "if"
-        line = Node("do", None, statement.parts[0].parts[:1]) if is_branch else statement
-        for var in read(line) if statement.form != "for" else ():
+        # Of a branch, only the first condition is always evaluated.
+        line = Node("do", None, statement.parts[0].parts[:1]) if statement.form == "if" else statement
+        for var in read(line) if line.form != "for" else ():
             if var in movable and (source := kept[movable[var]]) is not None:
-                longer = substitute(line, {var: source.parts[1]})
-                if sum(len(printer.text(part)) for part in longer.parts) <= _LONGEST_LINE - 16 * (line.form == "check"):
+                if _fits(longer := substitute(line, {var: source.parts[1]})):
                     line, kept[movable[var]] = longer, None
-                elif line.form == "assign" and line.parts[0].form == "var" and read(line)[0] is var:
-                    var.suggestion = line.parts[0].head.hint  # It is the first step toward that value.
-        if line.form == "return" and kept and (last := kept[-1]) and last.form == "assign":
-            if last.parts[0] == line.parts[0] and last.parts[0].form == "var":
-                line, kept[-1] = line._replace(parts=last.parts[1:]), None
-        if is_branch:
-            first = statement.parts[0]
-            line = statement._replace(parts=(first._replace(parts=line.parts + first.parts[1:]), *statement.parts[1:]))
-        targets = written(line)
-        if (
-            line.form in ("do", "store", "for", "if")
-            or line.head is True
-            or any(assignments[var] > 1 for var in targets)
-        ):
+                elif (target := _target(line)) and read(line)[0] is var:
+                    var.suggestion = target.hint  # It is the first step toward that value.
+        last = kept[-1] if kept else None
+        if line.form == "return" and last and _target(last) and last.parts[0] == line.parts[0]:
+            line, kept[-1] = line._replace(parts=last.parts[1:]), None
+        if statement.form == "if":
+            first, *others = statement.parts
+            line = statement._replace(parts=(first._replace(parts=line.parts + first.parts[1:]), *others))
+        is_pure = line.form == "check" or (line.form == "assign" and not line.head)
+        if not is_pure or any(assignments[var] > 1 for var in written(line)):
             movable.clear()
-        elif line.form == "assign" and line.parts[0].form == "var" and uses[targets[0]] == 1:
-            if targets[0].hint is None:
-                movable[targets[0]] = len(kept)
+        elif (target := _target(line)) and uses[target] == 1 and target.hint is None:
+            movable[target] = len(kept)
         kept.append(line)
     return [statement for statement in kept if statement is not None]

@@ -58,7 +58,7 @@ class Number:
     def __hash__(self) -> int:
         return hash(self.pinned())
 
-    def __bool__(self) -> bool:
+    def __bool__(self: Any) -> bool:
         return bool(self != 0)
 
     def __array__(self, dtype: Any = None, copy: object = None) -> Any:
@@ -93,8 +93,8 @@ class Number:
     def __rdivmod__(self: Any, other: Any) -> Any:
         return other // self, other % self
 
-    def is_integer(self) -> bool:
-        return bool(self % 1 == 0)  # type: ignore[operator]
+    def is_integer(self: Any) -> bool:
+        return bool(self % 1 == 0)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.value, name):
@@ -127,7 +127,7 @@ def plain(obj: Any) -> Any:
 
 
 def _node(number: Any) -> Node:
-    return number.var.node if is_traced(number) else literal(plain(number))  # type: ignore[no-any-return]
+    return number.var.node if is_traced(number) else literal(plain(number))
 
 
 def _are_numbers(*operands: object) -> bool:

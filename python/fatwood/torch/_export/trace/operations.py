@@ -216,9 +216,9 @@ class Operations(TorchFunctionMode):
 
     def _bind(self, operation: Operation, node: Node, result: Any, has_effect: bool) -> Any:
         recorder = self.recorder
-        if operation.name in _OF_ANY_LENGTH and node.form == "call" and not _has_fixed_length(node):
-            if self._lowering or not frames.is_unpacked(recorder.current.frame):
-                node = recorder.guard_length(node, result)
+        is_variable = operation.name in _OF_ANY_LENGTH and node.form == "call" and not _has_fixed_length(node)
+        if is_variable and (self._lowering or not frames.is_unpacked(recorder.current.frame)):
+            node = recorder.guard_length(node, result)
         result = recorder.bind(node, result, has_effect=has_effect)
         if operation.name == "squeeze":
             recorder.guard(binary("==", attribute(recorder.node(result), "ndim"), literal(result.ndim)))

@@ -97,7 +97,7 @@ class Recorder:
             self.stand_ins.note(frame)
 
     def is_decided(self, number: Any, compare: Callable[[Any, Any], bool], other: object) -> bool:
-        """Whether this call's guards so far settle how an integer compares with another. If not, the caller adds one."""
+        """Whether this call's guards settle how an integer compares with another. If not, the caller adds one."""
         if type(other) is not int:
             return False
         facts = self.current.facts.setdefault(number.var, [])

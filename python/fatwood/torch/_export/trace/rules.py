@@ -168,7 +168,7 @@ ATEN_RULES: dict[str, Rule] = {
 
 NUMBER_RULES: dict[Any, Rule] = {
     torch.sym_float: lambda number: number * 1.0,
-    torch.sym_int: math.trunc,
+    torch.sym_int: lambda number: math.trunc(number),
     torch.sym_max: traced_function(max, "max"),
     torch.sym_min: traced_function(min, "min"),
     torch._sym_sqrt: traced_function(math.sqrt, "math.sqrt"),
