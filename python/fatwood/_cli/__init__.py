@@ -9,15 +9,16 @@ import warnings
 from collections.abc import Sequence
 
 import fatwood
-from fatwood._cli import convert, demo, diff, inspect, verify
+from fatwood._cli import convert, demo, diff, export, inspect, verify
 from fatwood._cli.common import Exit, complain, emit
 from fatwood._cli.errors import as_json, explain
 
-COMMANDS = {"inspect": inspect, "convert": convert, "verify": verify, "diff": diff, "demo": demo}
+COMMANDS = {"export": export, "inspect": inspect, "convert": convert, "verify": verify, "diff": diff, "demo": demo}
 JSON = "print one JSON object, also for an error"
 CODES = """exit codes:
   0  done; the files are sound, or the same
-  1  the files differ or were not compared in full, or with --strict some tensors have no checksums
+  1  the files differ or were not compared in full, with --strict some tensors have no checksums,
+     or the model cannot be exported
   2  the arguments are wrong
   3  a file is damaged, or is no checkpoint
   4  the system or a server refused
@@ -31,7 +32,7 @@ class UsageError(Exception):
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fatwood",
-        description="Look into, convert, check and compare checkpoints: Burnpack, safetensors, PyTorch and NumPy.",
+        description="Export torch models, and inspect, convert, check and compare checkpoints.",
         epilog=CODES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -68,7 +69,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         complain("interrupted")
         return Exit.INTERRUPTED
     except (fatwood.Error, OSError, ImportError, MemoryError, UnicodeError) as error:
-        complain(f"error: {explain(error, options)}")
+        message = explain(error, options)
+        # Only an export's error has lines of its own. Any other line break came from a file.
+        first, *rest = message.split("\n") if isinstance(error, fatwood.ExportError) else [message]
+        complain(f"error: {first}", *rest)
         if options.json:
             emit(as_json(error, options))
         return Exit.of(error)

@@ -33,6 +33,8 @@ class Exit(enum.IntEnum):
     def of(cls, error: BaseException) -> Exit:
         if isinstance(error, fatwood.FormatError):
             return cls.DAMAGED
+        if isinstance(error, fatwood.ExportError):
+            return cls.NEGATIVE
         return cls.REFUSED if isinstance(error, OSError | ImportError | MemoryError) else cls.USAGE
 
 
@@ -41,8 +43,8 @@ def say(line: str = "") -> None:
     print(printable(line))
 
 
-def complain(message: str) -> None:
-    print(f"fatwood: {printable(message)}", file=sys.stderr)
+def complain(message: str, *more_lines: str) -> None:
+    print(f"fatwood: {printable(message)}", *map(printable, more_lines), sep="\n", file=sys.stderr)
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "") -> None:

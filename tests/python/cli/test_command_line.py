@@ -246,3 +246,9 @@ def test_convert_renames_what_comes_through_a_pipe(key, path):
     command = [sys.executable, "-m", "fatwood", "convert", "/dev/stdin", path, "--rename=^.*a$=b", *key]
     done = subprocess.run(command, input=models.to_bytes({"model.a": fw.ones(1)}), capture_output=True, timeout=60)
     assert (done.returncode, done.stderr, list(fw.open(path))) == (0, b"", ["b"])
+
+
+def test_export_names_the_libraries_that_it_lacks(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert "export needs torch and transformers: pip install 'fatwood[export]'" in run("export", ".", "net", code=4)
