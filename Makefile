@@ -80,7 +80,7 @@ test-embedded: $(VENV)/wasm.stamp
 test-faults: build $(VENV)/dev.stamp
 	FAULTS=long $(BIN)/python -m pytest tests/python/faults
 
-test-packages: $(VENV)/build.stamp
+test-packages: $(VENV)/build.stamp $(TORCH)/dev.stamp
 	scripts/check-packages.sh
 
 test-valgrind:

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs the wheel, the sdist and the repository's last commit, each in a clean environment, and runs the demo there.
+# With the wheel, it also takes a torch model to a wheel of its own.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -27,6 +28,7 @@ echo "The wheel takes $size bytes."
 ((size < 10000000))
 
 check wheel dist/*.whl
+"$root/scripts/check-text-search.sh" "$work"/dist/*.whl "$root/.venv-torch/bin/python"
 # These two builds share the dependencies that they compile.
 export CARGO_TARGET_DIR="$root/target/packages"
 check sdist dist/*.tar.gz

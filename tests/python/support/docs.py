@@ -3,6 +3,8 @@
 import contextlib
 import re
 
+import pytest
+
 from support import ROOT
 
 
@@ -17,6 +19,7 @@ def pages(fence):
 
 
 def run(page, fence, folder):
-    """Runs the page's examples in `folder`, as one program."""
-    with contextlib.chdir(folder):
+    """Runs the page's examples in `folder`, as one program, which can import what it writes there."""
+    with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
         exec(compile("\n".join(_examples(page, fence)), page, "exec"), {"__name__": "example"})
