@@ -8,12 +8,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-__all__ = ["disable", "is_compiling"]
+__all__ = ["disable", "is_compiling", "is_exporting"]
 
 
 def is_compiling() -> bool:
     """False."""
     return False
+
+
+is_exporting = is_compiling
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:

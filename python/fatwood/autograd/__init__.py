@@ -11,7 +11,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-__all__ = ["Function"]
+    from fatwood._native import Tensor
+
+__all__ = ["Function", "Variable"]
+
+
+def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
+    """The wrapper of older model files: a tensor over the memory of `data`."""
+    return data.detach().requires_grad_(requires_grad)
 
 
 class _Context:

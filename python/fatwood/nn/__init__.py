@@ -56,9 +56,9 @@ __all__ = [
     "ZeroPad3d", "functional",
 ]  # fmt: skip
 __all__ += [
-    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss",
-    "SmoothL1Loss", "SyncBatchNorm", "Transformer", "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
-    "TransformerEncoderLayer", "init", "parameter", "utils",
+    "BCELoss", "BCEWithLogitsLoss", "CosineSimilarity", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss",
+    "MSELoss", "NLLLoss", "SmoothL1Loss", "SyncBatchNorm", "Transformer", "TransformerDecoder",
+    "TransformerDecoderLayer", "TransformerEncoder", "TransformerEncoderLayer", "init", "parameter", "utils",
 ]  # fmt: skip
 
 # The names that are imported on first use, which keeps `import fatwood` short. Each key is a module under
@@ -73,8 +73,8 @@ _LAZY: dict[str, tuple[str, ...]] = {
     "_layers.conv": ("Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"),
     "_layers.dropout": ("AlphaDropout", "Dropout1d", "Dropout2d", "Dropout3d"),
     "_layers.losses": (
-        "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss",
-        "SmoothL1Loss",
+        "BCELoss", "BCEWithLogitsLoss", "CosineSimilarity", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss",
+        "MSELoss", "NLLLoss", "SmoothL1Loss",
     ),
     "_layers.norms": ("BatchNorm3d", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "SyncBatchNorm"),
     "_layers.padding": (
@@ -122,6 +122,7 @@ if TYPE_CHECKING:
     from fatwood.nn._layers.losses import (
         BCELoss,
         BCEWithLogitsLoss,
+        CosineSimilarity,
         CrossEntropyLoss,
         HuberLoss,
         KLDivLoss,

@@ -6,7 +6,7 @@ from fatwood import _native, _store
 from fatwood._errors import InvalidTypeError, InvalidValueError
 from fatwood._state_dict import StateDict
 from fatwood._store import Store
-from fatwood.nn._tree import Tree, join
+from fatwood.nn._tree import Tree, before_state_is_read, join
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -107,6 +107,12 @@ class Module(Tree):
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Does nothing, since our parameters have no gradients. Those of a wrapped module are its own to clear."""
+        self._settle(False)
+        if before_state_is_read.get(id(self)):
+            raise InvalidValueError("the gradients are in the module that wrap() gave, so call zero_grad() on that")
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Calls `fn` on each module under this one, children first, and then on this one."""

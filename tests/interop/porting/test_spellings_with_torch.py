@@ -55,3 +55,20 @@ def test_sync_batch_norm_is_a_batch_norm_that_refuses_to_train_beside_other_proc
     with pytest.raises(ValueError, match="cannot share statistics"):
         layer(x.numpy())
     assert layer.eval()(x.numpy()).shape == x.shape
+
+
+def test_zero_grad_is_refused_where_it_would_leave_gradients():
+    layer = fw.nn.Linear(1, 1)
+    layer.zero_grad()
+    wrapped = fw.torch.wrap(layer)
+    wrapped(torch.ones(1)).backward()
+    with pytest.raises(ValueError, match="call zero_grad"):
+        layer.zero_grad()
+    wrapped.zero_grad()
+    assert wrapped.weight.grad is None
+
+
+def test_cosine_similarity_of_variables_is_torchs():
+    x, y = torch.randn(2, 3, 4)
+    found = fw.nn.CosineSimilarity(0)(*(fw.autograd.Variable(fw.from_dlpack(one)) for one in (x, y)))
+    torch.testing.assert_close(found.torch(), torch.nn.CosineSimilarity(0)(x, y))

@@ -116,3 +116,17 @@ def test_reset_parameters_draws_as_torchs_does(name):
         found, wanted = (np.quantile(one, [0.1, 0.3, 0.7, 0.9]) for one in (states[0][key], expected))
         np.testing.assert_allclose(found, wanted, atol=0.15 * np.ptp(wanted), err_msg=key)
         assert states[0][key].flat[0] == 0 or expected.flat[0] != 0
+
+
+@pytest.mark.parametrize("name", ["Conv1d", "ConvTranspose1d"])
+def test_spectral_norm_follows_torch_in_both_modes_and_when_wrapped(name):
+    ours, theirs = (one.utils.spectral_norm(getattr(one, name)(3, 4, 2), "weight", 2) for one in (nn, torch.nn))
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    ours.load_state_dict(theirs.state_dict())
+    x = torch.tensor(values((2, 3, 5)))
+    for mode in (False, True, False):
+        assert_close(ours.train(mode)(x.numpy()), theirs.train(mode)(x).detach(), slack=10)
+    wrapped = fw.torch.wrap(ours)
+    for layer in (wrapped.train(), theirs.train()):
+        (layer(x) * layer(-x)).sum().backward()
+    torch.testing.assert_close(wrapped.weight_orig.grad, theirs.weight_orig.grad, rtol=1e-3, atol=1e-4)

@@ -1,7 +1,8 @@
-"""Losses as layers. Their weights are buffers, as in torch."""
+"""Losses as layers, and the cosine similarity. A loss's weights are buffers, as in torch."""
 
 from __future__ import annotations
 
+from fatwood.nn import functional as F
 from fatwood.nn._functions import losses
 from fatwood.nn._layer import Layer
 
@@ -154,3 +155,15 @@ class CrossEntropyLoss(Layer):
             reduction=self.reduction,
             label_smoothing=self.label_smoothing,
         )
+
+
+class CosineSimilarity(Layer):
+    """The cosine of the angle between the vectors along `dim`."""
+
+    _repr_fields = ("dim", "eps")
+
+    def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
+        self.dim, self.eps = dim, eps
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return F.cosine_similarity(x1, x2, self.dim, self.eps)
