@@ -14,6 +14,14 @@ BASELINE = "baseline"
 
 
 @dataclass(frozen=True)
+class Installed:
+    """The bytes on the disk of the libraries, and of the model with its tokenizer."""
+
+    runtime: int
+    model: int
+
+
+@dataclass(frozen=True)
 class Variant:
     """One library's way to do a row's work. Only `run` is timed."""
 
@@ -28,6 +36,7 @@ class Variant:
     """Whether the variant is listed but never counts as the fastest peer."""
     peak_bytes: Callable[[], int] | None = None
     """Measures the peak memory of a whole process that does the work."""
+    installed: Installed | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,7 @@ class Timing:
     seconds: list[float]
     private_bytes: int | None
     peak_bytes: int | None
+    installed: Installed | None
 
     @property
     def median(self) -> float:
@@ -145,6 +155,7 @@ def summarize(row: Row, seconds: Sequence[list[float]]) -> RowResult:
             samples,
             _private_growth(variant) if row.measure_private else None,
             variant.peak_bytes() if variant.peak_bytes else None,
+            variant.installed,
         )
         for variant, samples in zip(row.variants, seconds, strict=True)
     ]

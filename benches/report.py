@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 
 from benches.harness import RowResult, Timing
-from benches.rows import MODELS, SECTIONS
+from benches.rows import EXPORTED, MODELS, SECTIONS
 from benches.tables import megabytes, milliseconds, spread, table, times
 
 FASTEST_PEER = ("work", "fatwood, ms", "fastest peer, ms", "that peer", "ratio", "baseline, ms")
@@ -23,7 +23,7 @@ def as_markdown(results: Mapping[str, RowResult], extras: Sequence[str], setup: 
         rows = [row for name, row in results.items() if name in names]
         if not rows:
             continue
-        if names is MODELS:
+        if names in (MODELS, EXPORTED):
             summary = table(EVERY_PEER, (line for row in rows for line in _every_peer(row)))
         else:
             summary = table(FASTEST_PEER, map(_fastest_peer, rows))
@@ -76,6 +76,16 @@ def _notes(row: RowResult) -> Iterator[str]:
     if row.ours.peak_bytes is not None:
         peaks = ((_name(timing), f"{(timing.peak_bytes or 0) / 1e6:.0f}") for timing in (row.ours, *row.peers))
         yield table((row.title, "peak memory, MB"), peaks)
+    if row.ours.installed is not None:
+        yield table(
+            ("installed", "libraries, MB", "model and tokenizer, MB", "in all, MB"),
+            (_sizes(timing) for timing in (row.ours, row.fastest_peer)),
+        )
+
+
+def _sizes(timing: Timing) -> Sequence[str]:
+    sizes = astuple(timing.installed)
+    return _name(timing), *(f"{size / 1e6:.0f}" for size in (*sizes, sum(sizes)))
 
 
 def _name(timing: Timing) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from benches.harness import Row
-from benches.rows import cold, forward, fresh, imports, load, ranks, save, small, start, transpose
+from benches.rows import cold, exported, forward, fresh, imports, load, ranks, save, small, start, transpose
 from benches.workspace import SUFFIXES, Dataset, Workspace
 
 # Each of these gives three rows: every library on its own format, all on a .safetensors file, and all on a .pt file.
@@ -56,6 +56,12 @@ MODELS: Rows = {
     "resnet": forward.one_image,
     "smollm": forward.next_token,
 }
+EXPORTED: Rows = {
+    "exported-wheel": exported.first_answer_from_text,
+    "exported-start": exported.first_embedding,
+    "exported-16": partial(exported.warm, 1, 16),
+    "exported-1024": partial(exported.warm, 8, 128),
+}
 
 # The report has one table for each, under the same heading as in docs/benchmarks.md.
 SECTIONS = {
@@ -64,5 +70,6 @@ SECTIONS = {
     "Other formats": OTHER_FORMATS,
     "Distributed checkpoints": DISTRIBUTED,
     "Running models": MODELS,
+    "Exported models": EXPORTED,
 }
 ROWS: Rows = {name: row for section in SECTIONS.values() for name, row in section.items()}

@@ -32,13 +32,17 @@ def batch(workspace: Workspace) -> Row:
     return _minilm(workspace, 8, 128)
 
 
-def _minilm(workspace: Workspace, sentences: int, length: int) -> Row:
+def minilm_work(workspace: Workspace, sentences: int, length: int) -> tuple[Any, Any, Callable[..., Variant]]:
+    """Token ids, their mask, and a function that makes a variant of a call that embeds them."""
     ids = models.token_ids(sentences, length)
-    mask = np.ones_like(ids)
     expected = workspace.reference(
         f"minilm-{sentences}x{length}", lambda: models.torch_embeddings(models.torch_minilm(), ids)
     )
-    variant = partial(_variant, workspace, expected)
+    return ids, np.ones_like(ids), partial(_variant, workspace, expected)
+
+
+def _minilm(workspace: Workspace, sentences: int, length: int) -> Row:
+    ids, mask, variant = minilm_work(workspace, sentences, length)
     variants = [variant(OURS, "mapped", partial(minilm.load(hub.weights(minilm.MODEL)), ids, mask))]
     if workspace.peers:
         variants += [

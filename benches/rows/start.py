@@ -3,6 +3,9 @@
 import json
 import subprocess
 import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -50,36 +53,57 @@ PEAK = "print(next(line for line in open('/proc/self/status') if line.startswith
 def first_embedding(workspace: Workspace) -> Row:
     from huggingface_hub import hf_hub_download
 
+    variant = from_ids(workspace)
+    disk.warm(Path(hub.weights(minilm.MODEL)))
+    variants = [variant(OURS, "mapped", FATWOOD, hub.weights(minilm.MODEL))]
+    if workspace.peers:
+        for label, files, settings in onnx_runtime_ways(workspace):
+            variants.append(variant("onnxruntime", label, ONNX_RUNTIME, files[0], settings))
+        snapshot = Path(hf_hub_download(minilm.MODEL, "config.json")).parent
+        variants.append(replace(variant("transformers", "defaults", TRANSFORMERS, snapshot), reference_only=True))
+    return Row("MiniLM, whole process, 16 tokens", variants)
+
+
+def from_ids(workspace: Workspace) -> Callable[..., Variant]:
+    """A function that makes a variant of a program's template, which it gives the token ids of one sentence."""
     ids = np.array([hub.tokenizer(minilm.MODEL).encode(SENTENCE).ids[:16]])
     expected = workspace.reference("minilm-start", lambda: models.torch_embeddings(models.torch_minilm(), ids))
 
     def variant(library: str, label: str, template: str, path: Path | str, settings: str = "") -> Variant:
         program = template.format(ids=ids.tolist(), path=str(path), threads=models.THREADS, settings=settings)
-        return Variant(
-            library,
-            label,
-            run=lambda: _output(program),
-            check=lambda output: models.assert_close(json.loads(output), expected),
-            reference_only=library == "transformers",
-            peak_bytes=lambda: 1024 * int(_output(program + PEAK).split()[-1]),
-        )
+        return process(library, label, program, expected, [sys.executable])
 
-    disk.warm(Path(hub.weights(minilm.MODEL)))
-    variants = [variant(OURS, "mapped", FATWOOD, hub.weights(minilm.MODEL))]
-    if workspace.peers:
-        ahead = _optimized(workspace.folder)
-        snapshot = Path(hf_hub_download(minilm.MODEL, "config.json")).parent
-        variants += [
-            variant("onnxruntime", "defaults", ONNX_RUNTIME, models.onnx_minilm()),
-            variant("onnxruntime", "no optimizations", ONNX_RUNTIME, models.onnx_minilm(), UNOPTIMIZED),
-            variant("onnxruntime", "optimized ahead, mapped", ONNX_RUNTIME, ahead, UNOPTIMIZED),
-            variant("onnxruntime", "optimized ahead, mapped, no prepacking", ONNX_RUNTIME, ahead, UNPACKED),
-            variant("transformers", "defaults", TRANSFORMERS, snapshot),
-        ]
-    return Row("MiniLM, whole process, 16 tokens", variants)
+    return variant
 
 
-def _optimized(folder: Path) -> Path:
+def process(library: str, label: str, program: str, expected: np.ndarray, python: Sequence[Path | str]) -> Variant:
+    """A variant that runs `program`, which must print `expected`."""
+
+    def output(program: str) -> str:
+        return subprocess.run([*python, "-c", program], capture_output=True, text=True, check=True).stdout
+
+    return Variant(
+        library,
+        label,
+        run=lambda: output(program),
+        check=lambda printed: models.assert_close(json.loads(printed), expected),
+        peak_bytes=lambda: 1024 * int(output(program + PEAK).split()[-1]),
+    )
+
+
+def onnx_runtime_ways(workspace: Workspace) -> list[tuple[str, list[Path], str]]:
+    """For each way to start it: a label, the model's files, and the statements that set its options."""
+    original, ahead = Path(models.onnx_minilm()), _optimized(workspace.folder)
+    return [
+        ("defaults", [original], ""),
+        ("no optimizations", [original], UNOPTIMIZED),
+        ("optimized ahead, mapped", ahead, UNOPTIMIZED),
+        ("optimized ahead, mapped, no prepacking", ahead, UNPACKED),
+    ]
+
+
+@cache
+def _optimized(folder: Path) -> list[Path]:
     """The model as ONNX Runtime optimizes it, with its weights in a file of their own, which it maps."""
     import onnxruntime
 
@@ -88,8 +112,4 @@ def _optimized(folder: Path) -> Path:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "minilm.weights")
     onnxruntime.InferenceSession(models.onnx_minilm(), options)
-    return Path(options.optimized_model_filepath)
-
-
-def _output(program: str) -> str:
-    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    return [Path(options.optimized_model_filepath), folder / "minilm.weights"]
