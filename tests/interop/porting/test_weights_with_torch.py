@@ -130,3 +130,16 @@ def test_spectral_norm_follows_torch_in_both_modes_and_when_wrapped(name):
     for layer in (wrapped.train(), theirs.train()):
         (layer(x) * layer(-x)).sum().backward()
     torch.testing.assert_close(wrapped.weight_orig.grad, theirs.weight_orig.grad, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_fused_convolution_gives_what_the_pair_gives(transpose, has_bias):
+    conv = (nn.ConvTranspose2d if transpose else nn.Conv2d)(3, 4, 2, bias=has_bias)
+    pair, x = nn.Sequential(conv, nn.BatchNorm2d(4, affine=has_bias)), values((2, 3, 5, 5))
+    for parameter in pair.parameters():
+        nn.init.normal_(parameter)
+    pair(x)
+    with pytest.raises(ValueError, match="eval mode"):
+        nn.utils.fusion.fuse_conv_bn_eval(*pair, transpose)
+    assert_close(nn.utils.fusion.fuse_conv_bn_eval(*pair.eval(), transpose)(x), pair(x), slack=10)
