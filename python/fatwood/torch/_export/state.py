@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -59,7 +60,8 @@ def borrowed(model: Any) -> Iterator[Snapshot]:
     try:
         # The fused path of torch's Transformer layers cannot be traced, and differs at padded positions.
         torch.backends.mha.set_fastpath_enabled(False)
-        with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():
+        eager = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+        with eager, torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():
             torch.nn.Module.eval(model)
             yield Snapshot(model)
     finally:

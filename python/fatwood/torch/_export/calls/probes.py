@@ -45,6 +45,18 @@ def _resized(arguments: Arguments, sizes: dict[Dimension, int]) -> Arguments:
     return nested.rebuilt(arguments, resize)  # type: ignore[no-any-return]
 
 
+def with_other_values(arguments: Arguments) -> Arguments:
+    """The same sizes with other values, which shows a result that was taken for a constant."""
+
+    def change(_: nested.Path, leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor):
+            return leaf
+        rolled = leaf.flatten().roll(1).reshape(leaf.shape)
+        return rolled * 0.75 if leaf.is_floating_point() else rolled
+
+    return nested.rebuilt(arguments, change)  # type: ignore[no-any-return]
+
+
 class Family:
     """Examples that differ only in sizes and values."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from fatwood._errors import Error, ExportError
 from fatwood.torch._export import nested
 from fatwood.torch._export.calls import entry
 from fatwood.torch._export.calls.examples import Arguments, Method, copied, counters_in
-from fatwood.torch._export.calls.probes import Probe, families
+from fatwood.torch._export.calls.probes import Probe, families, with_other_values
 from fatwood.torch._export.calls.shapes import Dimension, Shapes, describe
 from fatwood.torch._export.state import Snapshot
 from fatwood.torch._export.trace.recorder import Call
@@ -49,7 +50,7 @@ def _sizes_label(arguments: Arguments) -> str:
     shown = [
         f"{key} of shape {list(value.shape)}" for key, value in arguments.items() if isinstance(value, torch.Tensor)
     ]
-    return ", ".join(shown) or "other sizes"
+    return ", ".join(shown) or "other arguments"
 
 
 class Survey:
@@ -59,8 +60,8 @@ class Survey:
         counters = counters_in([item for method in methods for item in method.examples + results[method.name]])
         self.shapes = [Shapes(method, dynamic_shapes.get(method.name), counters) for method in methods]
         self._results = results
-        self.obstacles: dict[tuple[str, Dimension], str] = {}
-        """Why a probe of a dimension, which torch took, is not among the cases."""
+        self.left_out: list[tuple[Case, str]] = []
+        """The probes that torch took but that the code is not made from, each with the reason."""
 
     def run(self, method: Method, arguments: Arguments) -> Any:
         try:
@@ -101,7 +102,7 @@ class Survey:
         """The examples, then the probes. All are traced alike: what a later trace teaches repeats the earlier ones."""
         self._trace(self.shapes[0], self.shapes[0].method.examples[0])
         while True:
-            before = self.tracer.progress
+            before, self.left_out = self.tracer.progress, []
             cases = [case for shapes in self.shapes for case in self._examples(shapes)]
             if self.tracer.progress == before:
                 cases += [probe for shapes in self.shapes for probe in self._probes(shapes, cases)]
@@ -123,7 +124,8 @@ class Survey:
 
     def _probes(self, shapes: Shapes, examples: list[Case]) -> list[Case]:
         """A probe for each variable dimension, the edges, and if the model branches on sizes, draws that find more."""
-        cases, unchecked = [], set(shapes.variable)
+        changed = self._probe(shapes, Probe(with_other_values(shapes.method.examples[0]), set()), examples)
+        cases, unchecked = [changed] if changed else [], set(shapes.variable)
         for family in families(shapes):
             for probe in family.steps():
                 if probe.changed & unchecked and (case := self._probe(shapes, probe, examples)):
@@ -151,24 +153,25 @@ class Survey:
             except Exception:
                 return None  # The model does not take these sizes.
             trace = self._trace(shapes, probe.arguments)
+        label = f"{shapes.method.name}() with {_sizes_label(probe.arguments)}"
+        case = Case(shapes, label, probe.arguments, expected, trace, probe.changed)
         # A branch for one more value of a pinned number would not make the dimension variable.
         for place, values in trace.pins.items():
             seen = set().union(*(example.trace.pins.get(place, ()) for example in examples))
             if seen and values - seen:
                 module = self.tracer.tree.label(self.tracer.tree.objects[place[0]])
                 reason = f"{place[1]}, in {module}, needs it as a plain number, say for a loop"
-                self.obstacles |= {(shapes.method.name, dimension): reason for dimension in probe.changed}
+                self.left_out.append((case, reason))
                 return None
-        label = f"{shapes.method.name}() with {_sizes_label(probe.arguments)}"
-        return Case(shapes, label, probe.arguments, expected, trace, probe.changed)
+        return case
 
     def require_coverage(self, cases: list[Case]) -> None:
         """Fails if the code fixes a variable dimension, and warns if torch took no other size of one."""
         for shapes in self.shapes:
             checked = {dimension for case in cases if case.shapes is shapes for dimension in case.changed or ()}
             unchecked = [dimension for dimension in shapes.seen if dimension in shapes.variable - checked]
-            for dimension in unchecked:
-                if reason := self.obstacles.get((shapes.method.name, dimension)):
+            for dimension, (case, reason) in itertools.product(unchecked, self.left_out):
+                if case.shapes is shapes and dimension in (case.changed or ()):
                     raise ExportError(
                         f"{describe(dimension)} cannot vary in {shapes.method.name}(): {reason}. Give it one size in "
                         "all examples, or compute that step with tensors"

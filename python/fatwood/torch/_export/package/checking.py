@@ -113,10 +113,16 @@ def tolerance_for(weights: dict[str, Any], cases: list[Case]) -> float:
 
 
 def verify(folder: Path, survey: Survey, cases: list[Case], tolerance: float) -> float:
-    """Returns the largest difference from torch, or raises an error that names the first module that differs."""
-    largest = 0.0
-    for case, reply in zip(cases, answers(folder, cases), strict=True):
+    """Returns the largest difference from torch, or raises an error that names the first module that differs.
+
+    The package may refuse a probe that its code was not made from, but must not answer it wrongly.
+    """
+    largest, required = 0.0, len(cases)
+    cases = cases + [case for case, _ in survey.left_out]
+    for position, (case, reply) in enumerate(zip(cases, answers(folder, cases), strict=True)):
         if "error" in reply:
+            if position >= required:
+                continue
             problem = f"it fails with {reply['error']}"
         else:
             found = differences(reply["result"], case.expected)

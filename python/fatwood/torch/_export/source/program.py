@@ -46,7 +46,7 @@ def analyse(survey: Survey, cases: list[Case]) -> tuple[list[Case], dict[str, Va
             analysis = _analyse(tree, [*kept, case])
             kept.append(case)
         except ExportError as error:
-            survey.obstacles |= {(case.shapes.method.name, dimension): str(error) for dimension in case.changed or ()}
+            survey.left_out.append((case, str(error)))
     return kept, *analysis
 
 

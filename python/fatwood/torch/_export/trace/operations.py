@@ -259,6 +259,7 @@ class Backstop(TorchDispatchMode):
         with torch._C.DisableTorchFunction():
             result = func(*args, **kwargs or {})
             operands = nested.tensors((args, kwargs))
-            if any(recorder.variable_of(operand) is not None for operand in operands):
+            is_traced = any(recorder.variable_of(operand) is not None for operand in operands)
+            if is_traced and Operation.of(func).name not in ("detach", "alias"):  # The recorder knows these by memory.
                 operations._refuse("code that runs outside Python, such as TorchScript or a C++ extension")
         return result

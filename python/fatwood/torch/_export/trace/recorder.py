@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -18,6 +20,10 @@ from fatwood.torch._export.syntax import Node, Var, assign, attribute, binary, c
 from fatwood.torch._export.trace import frames, numbers
 from fatwood.torch._export.trace.stand_ins import StandIns
 from fatwood.torch._export.tree import Tree
+
+
+Pins = dict[tuple[int, str, int], set[str]]
+"""The values that numbers were pinned to: by module, by place, and by their order at that place in one call."""
 
 
 class InexpressibleError(Exception):
@@ -45,6 +51,7 @@ class Call:
     """The tensors that no traced operation made, but that have a variable here, by their `id`."""
     known: dict[Node, Any] = dataclasses.field(default_factory=dict)
     """The numbers and the guards that are already recorded."""
+    pin_counts: Counter[str] = dataclasses.field(default_factory=Counter)
     facts: dict[Var, list[tuple[Callable[[Any, Any], bool], int, bool]]] = dataclasses.field(default_factory=dict)
     """For each integer, its comparisons so far with their outcomes."""
 
@@ -54,6 +61,10 @@ def version(tensor: Any) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 
 
+def _geometry(tensor: Any) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
 class Recorder:
     """Knows the variable of each tensor and number, and appends statements to the running call."""
 
@@ -61,9 +72,10 @@ class Recorder:
         self.tree, self.stand_ins = tree, stand_ins
         self.stack = [root]
         self.is_open = True
-        self.pins: dict[tuple[int, str], set[str]] = {}
-        """The values that numbers were pinned to, by module and place."""
+        self.pins: Pins = {}
         self._tensors = WeakIdKeyDictionary()
+        self._views: dict[Any, dict[tuple[Any, ...], Var]] = {}
+        """The variables by their memory, since `Variable(x)` and the like make a new object that no mode sees."""
         self._constants: list[tuple[Call, int, Any, int]] = []
 
     @property
@@ -92,7 +104,9 @@ class Recorder:
         self.read_names()
         self.add_guard(condition)
         if is_pin:
-            self.pins.setdefault((id(current.module), current.places[-1]), set()).add(condition.parts[1].head)
+            current.pin_counts[place := current.places[-1]] += 1
+            key = (id(current.module), place, current.pin_counts[place])
+            self.pins.setdefault(key, set()).add(condition.parts[1].head)
         if frame := next(frames.model_frames(current.frame), None):
             self.stand_ins.note(frame)
 
@@ -127,6 +141,8 @@ class Recorder:
 
     def track(self, tensor: Any, var: Var) -> None:
         self._tensors[tensor] = var
+        if tensor.layout == torch.strided and tensor.numel():
+            self._views.setdefault(StorageWeakRef(tensor.untyped_storage()), {})[_geometry(tensor)] = var
 
     def bind(self, expression: Node, result: Any, *, has_effect: bool = False) -> Any:
         """Records that `result` is what the expression gives, and returns it with its numbers traced."""
@@ -166,6 +182,9 @@ class Recorder:
             current = self.current
             if id(tensor) in self.tree.objects:
                 source = tensor
+            elif var := self._views.get(StorageWeakRef(tensor.untyped_storage()), {}).get(_geometry(tensor)):
+                self.track(tensor, var)
+                return var
             else:
                 source = self.tree.constant(current.module, tensor)
                 self._constants.append((current, len(current.steps), tensor, version(tensor)))

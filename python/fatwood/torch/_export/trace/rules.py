@@ -62,6 +62,22 @@ def _grouped_mm(input: Any, weights: Any, offs: Any = None, **kwargs: Any) -> An
     return output
 
 
+def _kthvalue(tensor: Any, k: Any, dim: int = -1, keepdim: bool = False) -> Any:
+    parts = [part.narrow(dim, k - 1, 1) for part in tensor.sort(dim=dim)]
+    return torch.return_types.kthvalue(parts if keepdim else [part.squeeze(dim) for part in parts])
+
+
+def _bilinear(first: Any, second: Any, weight: Any, bias: Any = None) -> Any:
+    product = torch.einsum("...i,oij,...j->...o", first, weight, second)
+    return product if bias is None else product + bias
+
+
+def _rrelu(
+    input: Any, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
+) -> Any:
+    return NotImplemented if training else F.leaky_relu(input, (lower + upper) / 2, inplace)
+
+
 def _same(tensor: Any, *args: Any, **kwargs: Any) -> Any:
     return tensor
 
@@ -77,6 +93,11 @@ RULES: dict[str, Rule] = {
     "addmm": _addmm,
     "_weight_norm": _weight_norm,
     "_grouped_mm": _grouped_mm,
+    "kthvalue": _kthvalue,
+    "bilinear": _bilinear,
+    "rrelu": _rrelu,
+    "fmax": lambda first, second: torch.where((first > second) | second.isnan(), first, second),
+    "fmin": lambda first, second: torch.where((first < second) | second.isnan(), first, second),
     "data": lambda tensor: tensor.detach(),
     "__len__": lambda tensor: int(tensor.size(0)),
     "__int__": lambda tensor: int(tensor.item()),

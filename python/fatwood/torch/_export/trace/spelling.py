@@ -11,7 +11,7 @@ import torch
 
 import fatwood as fw
 from fatwood.torch._export import nested, printer
-from fatwood.torch._export.syntax import Node, attribute, binary, call, index, name, rewrite
+from fatwood.torch._export.syntax import TRUE, Node, attribute, binary, call, index, name, rewrite
 from fatwood.torch._export.trace import numbers
 
 _NAMESPACES = {"fw": torch, "fw.special": torch.special, "fw.linalg": torch.linalg, "fw.fft": torch.fft}
@@ -96,6 +96,8 @@ def candidates(operation: Operation, args: list[Node], kwargs: dict[str, Node]) 
     if key.startswith("__"):
         key = key.strip("_")
         key = {"iand": "bitwise_and_", "ior": "bitwise_or_", "ixor": "bitwise_xor_"}.get(key, key)
+    if key.endswith("d_with_indices"):
+        yield call(f"F.{key.removesuffix('_with_indices')}", *args, **kwargs | {"return_indices": TRUE}), False
     key = key.removeprefix("special_")
     is_own = is_method or namespace in _NAMESPACES
     for prefix in dict.fromkeys([namespace] * is_own + ["fw", "method", "F"]):

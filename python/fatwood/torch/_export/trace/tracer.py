@@ -18,7 +18,7 @@ from fatwood.torch._export.syntax import Node, Var, assign, call, member
 from fatwood.torch._export.trace import numbers
 from fatwood.torch._export.trace.lowering import Lowering
 from fatwood.torch._export.trace.operations import Backstop, Operations
-from fatwood.torch._export.trace.recorder import Call, InexpressibleError, Recorder, version
+from fatwood.torch._export.trace.recorder import Call, InexpressibleError, Pins, Recorder, version
 from fatwood.torch._export.trace.spelling import Trials, concrete
 from fatwood.torch._export.trace.stand_ins import StandIns
 from fatwood.torch._export.tree import Tree
@@ -28,7 +28,7 @@ _ONE_AT_A_TIME = threading.Lock()  # A trace replaces attributes of torch's.
 
 class Trace(NamedTuple):
     root: Call
-    pins: dict[tuple[int, str], set[str]]
+    pins: Pins
 
 
 def ports(values: dict[nested.Path, Var]) -> Node:
@@ -92,6 +92,7 @@ class Tracer:
         with ExitStack() as stack:
             stack.enter_context(mock.patch.object(torch.nn.Module, "__call__", on_module))
             stack.enter_context(mock.patch.object(torch.jit.ScriptFunction, "__call__", on_script))
+            stack.enter_context(mock.patch.object(torch, "cond", _cond))
             # Libraries ask these before shortcuts that look at a tensor's values, such as dropping a mask of all ones.
             for probe in ("is_compiling", "is_exporting"):
                 stack.enter_context(mock.patch.object(torch.compiler, probe, is_ours, create=True))
@@ -157,6 +158,11 @@ class Tracer:
     def _state_of(self, module: Any) -> list[Any]:
         held = map(self.tree.objects.__getitem__, self.tree.routes(module))
         return [obj for obj in held if isinstance(obj, torch.Tensor)]
+
+
+def _cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Any = ()) -> Any:
+    """`torch.cond` as the plain branch that it stands for."""
+    return (true_fn if pred else false_fn)(*operands)
 
 
 def _by_name(module: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
