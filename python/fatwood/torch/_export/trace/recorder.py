@@ -21,7 +21,6 @@ from fatwood.torch._export.trace import frames, numbers
 from fatwood.torch._export.trace.stand_ins import StandIns
 from fatwood.torch._export.tree import Tree
 
-
 Pins = dict[tuple[int, str, int], set[str]]
 """The values that numbers were pinned to: by module, by place, and by their order at that place in one call."""
 
