@@ -1,4 +1,4 @@
-"""Well-known architectures at a tiny size, with random weights. Each has a function from a scale of 0, 1 or 2 to a call."""
+"""Well-known architectures at a tiny size, with random weights. Each has a call for a scale of 0, 1 and 2."""
 
 import timm
 import torch
@@ -124,7 +124,7 @@ ARCHITECTURES = {
         lambda scale: {"input_values": torch.randn(scale + 1, 300 + 77 * scale**2)},
     ),
     "vit": (transformer("vit", CLASSIFIER, **PATCHES), SQUARE),
-    "dinov2": (transformer("dinov2", **PATCHES), pictures((24, 40), (48, 56), (64, 16))),
+    "dinov2": (transformer("dinov2", **PATCHES), pictures((24, 40), (48, 56), (80, 16))),
     "clip": (
         transformer("clip", text_config=WIDTHS | WORDS, vision_config=PATCHES, projection_dim=8),
         lambda scale: sentences(scale) | SQUARE(scale),

@@ -160,6 +160,7 @@ def test_values_that_pass_between_modules_as_attributes(export):
     assert_matches(exported, model, torch.randn(5, 3))
 
 
+@pytest.mark.filterwarnings("ignore:.*checked only at its examples")  # A full window's length cannot grow.
 @pytest.mark.parametrize("window", [None, 4])
 def test_a_language_model_generates_with_its_cache(export, window):
     sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 4, "num_key_value_heads": 2}
@@ -211,10 +212,11 @@ def test_inference_mode_and_compiled_parts(export):
         def __init__(self):
             super().__init__()
             self.layer = nn.Linear(3, 3)
+            self.finish = torch.compile(lambda y: y.relu_() * 2, backend="eager")
 
         @torch.inference_mode()
         def forward(self, x):
-            return torch.compile(lambda y: y.relu_() * 2, backend="eager")(self.layer(x))
+            return self.finish(self.layer(x))
 
     model = Model()
     with torch.inference_mode():

@@ -73,8 +73,8 @@ def test_results_that_are_left_in_an_argument(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_torchscript(tmp_path):
-    traced = torch.jit.trace(lambda x: x.cos() + 1, X[0])
-    assert "runs outside Python" in refusal(Lambda(traced), X, tmp_path)
+    unit = torch.jit.CompilationUnit("def shifted(x):\n    return x.cos() + 1\n")
+    assert "runs outside Python" in refusal(Lambda(unit.shifted), X, tmp_path)
     assert "0 is TorchScript" in refusal(nn.Sequential(torch.jit.trace(nn.ReLU(), X[0])), X, tmp_path, TypeError)
 
 

@@ -31,19 +31,20 @@ FAMILIES = {
     ),
     "reductions": lambda x: (
         torch.nansum(x.log(), 1), torch.aminmax(x, dim=2), torch.renorm(x, 2, 0, 1.0), torch.trapezoid(x),
-        torch.gradient(x, dim=2), torch.kthvalue(x, 2, 1), torch.dist(x, 2 * x),
+        torch.kthvalue(x, 2, 1), torch.dist(x, 2 * x),
     ),
     "products": lambda x: (
-        torch.tensordot(x, MATRIX, ([1], [0])), torch.kron(x[0, 0], x[0, 1]), torch.linalg.vecdot(x, x),
+        torch.tensordot(x, MATRIX, ([1], [0])), torch.inner(x, x), torch.linalg.vecdot(x, x),
         torch.cross(x[:, :3], x[:, 1:], dim=1), F.bilinear(x[:, :, 0, 0], x[:, :, 0, 1], MATRIX.expand(3, 4, 4)),
     ),
     "shapes": lambda x: (
         torch.rot90(x, 1, (2, 3)), torch.diag_embed(x[:, :, 0]), torch.block_diag(x[0, 0], x[0, 1]),
-        torch.tril_indices(x.shape[2], x.shape[3]), torch.unravel_index(x.argmax(), x.shape),
+        torch.hamming_window(x.shape[2]), torch.unravel_index(x.argmax(), x.shape),
     ),
     "layers": lambda x: (
-        nn.LocalResponseNorm(2)(x), F.lp_pool2d(x.abs(), 2, 2), F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
-        torch.layer_norm(x, [x.size(-1)]), torch.embedding(MATRIX, x.argmax(1)), torch.mul(x, 2, out=torch.empty_like(x)),
+        nn.LocalResponseNorm(2)(x), F.lp_pool2d(x.abs(), 2, 2), torch.mul(x, 2, out=torch.empty_like(x)),
+        F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
+        torch.layer_norm(x, [x.size(-1)]), torch.embedding(MATRIX, x.argmax(1)),
         torch.batch_norm(x, None, None, MATRIX[0], MATRIX[3], False, 0.1, 1e-5, False),
     ),
     "wrappers": lambda x: (

@@ -63,9 +63,9 @@ def export(
         cases, roots, liveness = program.analyse(survey, survey.cases())
         survey.require_coverage(cases)
 
-        code = (statement for body in liveness.bodies.values() for statement in body)
-        shrunk = shrinking.Shrinking(tree, survey.tracer.layers, code, dtype, quantize)
-        writer = Methods(tree, liveness, shrunk.adjust)
+        shrunk = shrinking.Shrinking(tree, survey.tracer.layers, liveness.bodies.values(), dtype, quantize)
+        liveness.bodies = {variant: shrunk.adjust(body) for variant, body in liveness.bodies.items()}
+        writer = Methods(tree, liveness)
         exported = [
             writer.exported(shapes.method.name, roots[shapes.method.name], program.parameters_of(shapes))
             for shapes in survey.shapes

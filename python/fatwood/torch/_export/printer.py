@@ -40,9 +40,15 @@ def _binary(node: Node) -> str:
     if node.head == "**":
         gap = "" if _is_simple(left) and _is_simple(right) and _precedence(left) == _ATOM else " "
         return f"{_operand(left, _ATOM)}{gap}**{gap}{_operand(right, level - 1)}"
-    if node.head == "or":  # Parentheses around `and` say what was meant.
-        return " or ".join(f"({text(part)})" if part.head == "and" else _operand(part, level) for part in node.parts)
-    return f"{_operand(left, level + (level == _COMPARISON))} {node.head} {_operand(right, level + 1)}"
+    return f"{_operand(left, _least(node, 0))} {node.head} {_operand(right, _least(node, 1))}"
+
+
+def _least(node: Node, side: int) -> int:
+    """The lowest precedence that an operand can have without parentheses. An `and` in an `or` gets them for clarity."""
+    level = _precedence(node)
+    if node.head == "or" and node.parts[side].head == "and":
+        return _ATOM
+    return level + (side == 1 or level == _COMPARISON)
 
 
 def _slice(node: Node) -> str:
@@ -113,50 +119,60 @@ def wrapped(before: str, node: Node, after: str, depth: int) -> Iterator[str]:
     """The lines of an expression between two texts. What is too long gets a line for each item in its brackets."""
     indent = INDENT * depth
     line = f"{indent}{before}{text(node)}{after}"
+    is_statement = before.endswith(("= ", "return ", "if "))
     if len(line) <= WIDTH:
         yield line
+    elif is_statement and _needs_parentheses(node, WIDTH - len(indent + before)):
+        yield from _parenthesized(before, node, after, depth)
     elif node.form == "repeat":
         yield from wrapped(before, node.parts[0], "", depth)
         yield f"{indent}for {node.head} in range({text(node.parts[1])}){after}"
     elif len(links := _links(node)) > 2:
-        if before and after != ",":
-            yield from [f"{indent}{before}(", *wrapped("", node, "", depth + 1), f"{indent}){after}"]
-        else:
-            for position, link in enumerate(links, 1):
-                yield from wrapped(before * (position == 1), link, after * (position == len(links)), depth)
+        for position, link in enumerate(links, 1):
+            yield from wrapped(before * (position == 1), link, after * (position == len(links)), depth)
     elif node.form in _BRACKETS and _items(node):
         yield f"{indent}{before}{_opening(node)}"
         for key, value in _items(node):
             yield from wrapped(key, value, "" if value.form == "repeat" else ",", depth + 1)
         yield f"{indent}{_BRACKETS[node.form][1]}{after}"
-    elif node.form == "unary" and node.parts[0].form in _BRACKETS:
+    elif node.form == "index":
+        yield f"{indent}{before}{_operand(node.parts[0], _ATOM)}["
+        is_tuple = node.parts[1].form == "tuple"
+        for item in node.parts[1].parts if is_tuple else node.parts[1:]:
+            yield from wrapped("", item, "," * is_tuple, depth + 1)
+        yield f"{indent}]{after}"
+    elif node.form == "unary" and _precedence(node.parts[0]) == _ATOM:
         yield from wrapped(before + node.head, node.parts[0], after, depth)
     elif node.form == "binary" and node.head != "**":
-        if before:
-            yield f"{indent}{before}("
-            yield from wrapped("", node, "", depth + 1)
-            yield f"{indent}){after}"
-        else:
-            yield from _by_operand(node, after, depth)
+        yield from _by_operand(before, node, after, depth)
     else:
         yield line
 
 
-def _by_operand(node: Node, after: str, depth: int) -> Iterator[str]:
+def _needs_parentheses(node: Node, room: int) -> bool:
+    """Whether a statement's long value has no bracket of its own to break at."""
+    if len(_links(node)) > 2 or node.form not in (*_BRACKETS, "index"):
+        return True
+    return len(_operand(node.parts[0], _ATOM)) >= room if node.form in ("call", "index") else False
+
+
+def _parenthesized(before: str, node: Node, after: str, depth: int) -> Iterator[str]:
+    yield f"{INDENT * depth}{before}("
+    yield from wrapped("", node, "", depth + 1)
+    yield f"{INDENT * depth}){after}"
+
+
+def _by_operand(before: str, node: Node, after: str, depth: int) -> Iterator[str]:
     """A chain of operators of one precedence, with a line for each operand."""
-    left, right = node.parts
-    level = _precedence(node)
-    if left.form == "binary" and _precedence(left) == level != _COMPARISON:
-        yield from _by_operand(left, "", depth)
-    else:
-        yield from _operand_lines("", left, level + (level == _COMPARISON), "", depth)
-    yield from _operand_lines(f"{node.head} ", right, level + 1, after, depth)
-
-
-def _operand_lines(before: str, node: Node, least: int, after: str, depth: int) -> Iterator[str]:
-    if node.form in _BRACKETS:
-        return wrapped(before, node, after, depth)
-    return iter([f"{INDENT * depth}{before}{_operand(node, least)}{after}"])
+    for side, (first, last) in enumerate([(before, ""), (f"{node.head} ", after)]):
+        operand = node.parts[side]
+        if _precedence(operand) < _least(node, side):
+            line = f"{INDENT * depth}{first}({text(operand)}){last}"
+            yield from [line] if len(line) <= WIDTH else _parenthesized(first, operand, last, depth)
+        elif operand.form == "binary" and _precedence(operand) == _precedence(node):
+            yield from _by_operand(first, operand, last, depth)
+        else:
+            yield from wrapped(first, operand, last, depth)
 
 
 def _assignment(target: Node, value: Node, depth: int) -> Iterator[str]:

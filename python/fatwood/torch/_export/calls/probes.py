@@ -21,7 +21,7 @@ class Symbol(NamedTuple):
     """Dimensions that are equal in every example, and so change together."""
 
     sizes: tuple[int, ...]
-    name: str | None
+    name: str | int | None
 
 
 class Probe(NamedTuple):
@@ -60,7 +60,7 @@ def with_other_values(arguments: Arguments) -> Arguments:
 class Family:
     """Examples that differ only in sizes and values."""
 
-    def __init__(self, shapes: Shapes, examples: list[Arguments]) -> None:
+    def __init__(self, shapes: Shapes, examples: list[Arguments], *, by_axis: bool) -> None:
         self.shapes, self.base = shapes, examples[-1]
         measured = [shapes.sizes(example) for example in examples]
         self.symbols: dict[Symbol, list[Dimension]] = {}
@@ -68,7 +68,7 @@ class Family:
         for dimension in measured[-1]:
             sizes = tuple(each.get(dimension, measured[-1][dimension]) for each in measured)
             declared = shapes.declared.get(dimension) if len(set(sizes)) == 1 else None
-            symbol = Symbol(sizes, declared and declared.name)
+            symbol = Symbol(sizes, dimension[1] if by_axis else declared and declared.name)
             if dimension in shapes.variable:
                 self.symbols.setdefault(symbol, []).append(dimension)
             if dimension[1] is None or dimension[0][0] in shapes.optional:
@@ -130,10 +130,10 @@ class Family:
         return size in self.shapes.seen[dimension] or max(declared.least, 1) <= size <= declared.most
 
 
-def families(shapes: Shapes) -> list[Family]:
-    """The families that have a variable dimension."""
+def families(shapes: Shapes, *, by_axis: bool = False) -> list[Family]:
+    """The families that have a variable dimension. `by_axis` takes equal sizes on different axes for a coincidence."""
     groups: dict[tuple[Any, ...], list[Arguments]] = {}
     for example in shapes.method.examples:
         key = tuple(structure(shapes.flat(example, item.name)) for item in shapes.method.parameters)
         groups.setdefault(key, []).append(example)
-    return [family for examples in groups.values() if (family := Family(shapes, examples)).symbols]
+    return [family for examples in groups.values() if (family := Family(shapes, examples, by_axis=by_axis)).symbols]

@@ -126,11 +126,12 @@ class Survey:
         """A probe for each variable dimension, the edges, and if the model branches on sizes, draws that find more."""
         changed = self._probe(shapes, Probe(with_other_values(shapes.method.examples[0]), set()), examples)
         cases, unchecked = [changed] if changed else [], set(shapes.variable)
-        for family in families(shapes):
-            for probe in family.steps():
+        for family in families(shapes) + families(shapes, by_axis=True):
+            for probe in family.steps() if unchecked else ():
                 if probe.changed & unchecked and (case := self._probe(shapes, probe, examples)):
                     cases.append(case)
                     unchecked -= probe.changed
+        for family in families(shapes):
             # A path for a size of 1 alone does not make a dimension variable, so the rest count for none.
             edges = (self._probe(shapes, Probe(probe.arguments, set()), examples) for probe in family.edges())
             cases += filter(None, edges)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +12,8 @@ import torch
 import fatwood as fw
 from fatwood._errors import InvalidValueError
 from fatwood.torch._export.layers import Layer
-from fatwood.torch._export.syntax import Node, attribute, call, descendants
+from fatwood.torch._export.source.simplify import with_bodies
+from fatwood.torch._export.syntax import Block, Node, attribute, call, descendants, substitute
 from fatwood.torch._export.trace.recorder import constant_node
 from fatwood.torch._export.tree import Tree
 
@@ -19,6 +21,8 @@ _DTYPES = ("float16", "bfloat16", "float32")
 _TAKE_MATRICES = {f"F.{key}" for key in "linear embedding conv1d conv2d conv3d".split()}
 _TAKE_WEIGHTS = _TAKE_MATRICES | {f"F.{key}" for key in "layer_norm rms_norm group_norm batch_norm".split()}
 _QUANTIZED_LAYERS = ("Linear", "Embedding", "Conv1d", "Conv2d", "Conv3d", "MultiheadAttention", "LSTM", "GRU", "RNN")
+_BLOCK = 32
+"""How many values of a convolution's weight share a scale, at least."""
 _FEWEST_QUANTIZED = 1024
 """A smaller matrix saves next to nothing, and is often one that the results depend on most."""
 
@@ -38,9 +42,27 @@ def _weight(node: Node) -> Node:
     return node.parts[0] if node.form == "attribute" and node.head == "T" else node
 
 
+def _with_transposes(block: Block) -> Block:
+    """Puts each transpose of a member where it is used."""
+    transposes = {}
+    for node in descendants(*block):
+        if node.form == "assign" and node.parts[0].form == "var":
+            value = node.parts[1]
+            is_method = value.form == "call" and len(value.parts) == 1 and value.parts[0].head == "t"
+            source = value.parts[0].parts[0] if is_method else _weight(value)
+            if source is not value and source.form == "member":
+                transposes[node.parts[0].head] = attribute(source, "T")
+
+    def without_them(statements: Block) -> Block:
+        kept = (each for each in statements if each.form != "assign" or each.parts[0].head not in transposes)
+        return [with_bodies(each, without_them) for each in kept]
+
+    return [substitute(statement, transposes) for statement in without_them(block)]
+
+
 class Shrinking:
     def __init__(
-        self, tree: Tree, layers: dict[int, Layer], code: Iterable[Node], dtype: str | None, bits: Literal[4, 8] | None
+        self, tree: Tree, layers: dict[int, Layer], code: Iterable[Block], dtype: str | None, bits: Literal[4, 8] | None
     ) -> None:
         self.tree, self.layers, self.dtype, self.bits = tree, layers, dtype, bits
         floats = {id(tensor): tensor for tensor in tree.root.parameters() if tensor.is_floating_point()}
@@ -51,24 +73,36 @@ class Shrinking:
             if type(layer.twin).__name__ in _QUANTIZED_LAYERS
             for parameter in tree.objects[key].parameters()
         }
-        for node in descendants(*code):
+        for node in descendants(*(statement for block in code for statement in _with_transposes(block))):
             if node.form == "call" and node.parts[0].head in _TAKE_MATRICES and len(node.parts) > 2:
                 matrices.add(_weight(node.parts[2]).head)
+            elif self._is_product(node):
+                matrices.add(_weight(node.parts[1]).head)
         large = {key for key, tensor in floats.items() if tensor.ndim > 1 and tensor.numel() >= _FEWEST_QUANTIZED}
         self.quantized = matrices & large if bits else set()
 
-    def adjust(self, node: Node) -> Node:
+    def _is_product(self, node: Node) -> bool:
+        """Whether it is `x @ matrix` or `x @ matrix.T`."""
+        weight = _weight(node.parts[1]) if node.form == "binary" and node.head == "@" else node
+        return weight is not node and weight.form == "member" and self.tree.objects[weight.head].ndim == 2
+
+    def adjust(self, block: Block) -> Block:
         """Widens each narrow parameter that code reads, unless it goes straight into a function that takes any."""
-        if not self.dtype and not self.bits:
-            return node
+        return (
+            [self._adjusted(statement) for statement in _with_transposes(block)] if self.dtype or self.bits else block
+        )
+
+    def _adjusted(self, node: Node) -> Node:
+        if self._is_product(node) and self.tree.objects[_weight(node.parts[1]).head].dtype == torch.float32:
+            return node._replace(parts=(self._adjusted(node.parts[0]), node.parts[1]))
         if node.form == "member":
             return self._widened(node, node.head, is_packed=True)
         if node.form != "call":
-            return node._replace(parts=tuple(map(self.adjust, node.parts)))
+            return node._replace(parts=tuple(map(self._adjusted, node.parts)))
         callee = node.parts[0]
         weights = range(2, len(node.parts)) if callee.head in _TAKE_WEIGHTS else ()
         parts = (
-            p if at in weights and _weight(p).form == "member" else self.adjust(p) for at, p in enumerate(node.parts)
+            p if at in weights and _weight(p).form == "member" else self._adjusted(p) for at, p in enumerate(node.parts)
         )
         node = node._replace(parts=tuple(parts))
         # A lookup gives rows in the table's own dtype.
@@ -92,14 +126,20 @@ class Shrinking:
 
     def save(self, state: dict[str, Any], path: Path) -> None:
         """Replaces the weights at `path` with the shrunk ones."""
-        shrunk = {}
-        for key, tensor in {id(tensor): tensor for tensor in state.values()}.items():
-            shrunk[key] = fw.from_dlpack(tensor.detach())
-            if key in self.cast and key not in self.quantized:
-                shrunk[key] = shrunk[key].to(self.dtype)
-        quantized = {key for key, tensor in state.items() if id(tensor) in self.quantized}
-        tensors = {key: shrunk[id(tensor)] for key, tensor in state.items()}
-        if self.cast - self.quantized:
-            fw.save(tensors, path, overwrite=True)
-        if quantized:
-            fw.convert(path, path, quantize=self.bits, quantize_filter=lambda key, _: key in quantized, overwrite=True)
+        shrunk = {
+            key: self._shrunk(tensor) for key, tensor in {id(tensor): tensor for tensor in state.values()}.items()
+        }
+        fw.save({key: shrunk[id(tensor)] for key, tensor in state.items()}, path, overwrite=True)
+        if matrices := {key for key, tensor in state.items() if id(tensor) in self.quantized and tensor.ndim == 2}:
+            fw.convert(path, path, quantize=self.bits, quantize_filter=lambda key, _: key in matrices, overwrite=True)
+
+    def _shrunk(self, parameter: Any) -> fw.Tensor:
+        """A tensor as it is stored, but for a matrix that `convert` is yet to quantize."""
+        tensor = fw.from_dlpack(parameter.detach())
+        if id(parameter) not in self.quantized:
+            return tensor.to(self.dtype) if id(parameter) in self.cast else tensor
+        if tensor.ndim == 2 or not self.bits:
+            return tensor
+        _, channels, *kernel = tensor.shape
+        counts = (count for count in range(1, channels) if not channels % count and count * math.prod(kernel) >= _BLOCK)
+        return tensor.quantize(self.bits, block=(next(counts, channels), *kernel))

@@ -38,7 +38,7 @@ def _conditional(arms: list[Arm]) -> Block:
         if len(first) == len(second) == 1 and first[0].form == second[0].form == "assign":
             choice = Node("choice", None, (first[0].parts[1], condition, second[0].parts[1]))
             statement = assign(first[0].parts[0], choice, has_effect=first[0].head or second[0].head)
-            is_short = len(next(printer.lines([statement], 2))) <= printer.WIDTH
+            is_short = len(list(printer.lines([statement], 2))) == 1
             if first[0].parts[0] == second[0].parts[0] and first[0].parts[0].form == "name" and is_short:
                 return [statement]
     *others, (condition, body) = arms

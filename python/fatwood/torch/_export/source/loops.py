@@ -39,8 +39,8 @@ class _NoLoopError(Exception):
 
 def _skeleton(statement: Node) -> Node:
     def blank(node: Node) -> Node:
-        if node.form == "index" and as_int(node.parts[1]) is not None:
-            return index(node.parts[0], _HOLE)
+        if node.form == "index":
+            return index(node.parts[0], rewrite(node.parts[1], lambda key: key if as_int(key) is None else _HOLE))
         return _HOLE if node.form == "var" else node
 
     return rewrite(statement, blank)
@@ -68,14 +68,13 @@ class _Loop:
             self.body.append(self._unify(statements))
             self._assigned.update(written(statements[-1]))
 
-    def _unify(self, nodes: tuple[Node, ...], is_key: bool = False) -> Node:
+    def _unify(self, nodes: tuple[Node, ...]) -> Node:
         last = nodes[-1]
         if last.form == "var":
             return self._variable([node.head for node in nodes]).node
-        if is_key and len(set(nodes)) > 1 and as_int(last) is not None:
+        if as_int(last) is not None and len(set(nodes)) > 1:  # The skeletons differ only in indices.
             return self._position([int(node.head) for node in nodes])
-        columns = enumerate(zip(*(node.parts for node in nodes), strict=True))
-        return last._replace(parts=tuple(self._unify(parts, last.form == "index" and at == 1) for at, parts in columns))
+        return last._replace(parts=tuple(map(self._unify, zip(*(node.parts for node in nodes), strict=True))))
 
     def _variable(self, each: list[Var]) -> Var:
         origins = [self.origin.get(var) for var in each]

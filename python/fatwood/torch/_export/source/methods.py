@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fatwood.torch._export.nested import Path
@@ -69,9 +68,8 @@ def _values(ports: Node) -> dict[Path, Node]:
 
 
 class Methods:
-    def __init__(self, tree: Tree, liveness: Liveness, adjust: Callable[[Node], Node]) -> None:
-        """`adjust` changes each statement while its members are still nodes of form `member`."""
-        self.tree, self.liveness, self.adjust = tree, liveness, adjust
+    def __init__(self, tree: Tree, liveness: Liveness) -> None:
+        self.tree, self.liveness = tree, liveness
         self.used: set[tuple[int, str]] = set()
         """Each member that a method reads, as its owner's `id` and its name."""
         self.chains: set[int] = set()
@@ -137,7 +135,7 @@ class Methods:
                 if statement.form == "return" and statement.parts[0].form == "ports":
                     results = [slot.pack(_values(statement.parts[0])) for slot in self._results(variant)]
                     statement = statement._replace(parts=(_one_or_tuple(results),))
-                lowered += self._call(statement) if statement.form == "invoke" else [self.adjust(statement)]
+                lowered += self._call(statement) if statement.form == "invoke" else [statement]
             return lowered
 
         return simplify.propagate([rewrite(statement, resolve) for statement in lower(block)])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
+import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -10,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from fatwood.torch._export.syntax import TRUE, Node, attribute, binary, call, index, joined, literal
+from fatwood.torch._export.syntax import TRUE, Node, as_int, attribute, binary, call, index, joined, literal
 from fatwood.torch._export.trace import numbers, rules
 from fatwood.torch._export.trace.recorder import Recorder
 
@@ -84,7 +86,12 @@ def _trace(function: Callable[..., Any], operands: list[Any]) -> Graph:
                 conditions.append(sympy.Eq(symbol, size))
     module = make_fx(function, tracing_mode="symbolic")(*fakes)
     module.graph.eliminate_dead_code(lambda node: node.is_impure() and node.target not in rules.NUMBER_RULES)
-    return Graph(module, sizes, conditions + [guard.expr for guard in environment.guards])
+    # Like `torch.export`, use a graph at a size of 1 too: its guards against that only serve torch's strides.
+    guards = [guard.expr for guard in environment.guards]
+    conditions += [guard for guard in guards if getattr(guard, "rel_op", None) not in ("!=", ">") or guard.rhs != 1]
+    # A length that is an argument may well have a case of its own at 1, as a window's has.
+    lengths = [symbol for symbol, (position, _) in sizes.items() if not isinstance(operands[position], torch.Tensor)]
+    return Graph(module, sizes, conditions + [symbol > 1 for symbol in lengths if not symbol.is_Dummy])
 
 
 def _decomposed(function: Any) -> Any:
@@ -160,6 +167,22 @@ class Lowering:
                     if symbol in condition.free_symbols:
                         terms.append(binary("==", symbols[symbol], literal(_shape(operands[position])[dim])))
         recorder.add_guard(joined("and", dict.fromkeys(terms)) if terms else TRUE)
+        for term in terms:
+            if term.head == "==" and (as_int(term.parts[1]) or 0) > 1 and term.parts[0] in symbols.values():
+                recorder.count_pin(term)
+
+
+def python_body(function: Any) -> Callable[..., Any] | None:
+    """A copy of one of torch's Python functions that runs its own code, where the original would ask the tracer."""
+    if not inspect.isfunction(function) or "handle_torch_function" not in function.__code__.co_names:
+        return None
+    probes = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
+    if not set(probes) & set(function.__code__.co_names) & set(function.__globals__):
+        return None
+    namespace = function.__globals__ | dict.fromkeys(probes, lambda *_: False)
+    body = types.FunctionType(function.__code__, namespace, None, function.__defaults__, function.__closure__)
+    body.__kwdefaults__ = function.__kwdefaults__
+    return body
 
 
 def replay(graph: Graph, operands: list[Any], operate: Callable[[Any, Any, Any], Any]) -> Any:

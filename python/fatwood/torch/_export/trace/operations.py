@@ -203,12 +203,15 @@ class Operations(TorchFunctionMode):
             return self._copy(written, self.operate(pure, args, _without(kwargs, "inplace")))
         if len(self._lowering) >= _DEEPEST_LOWERING or any(function is outer for outer, _ in self._lowering):
             return NotImplemented
-        with self.recorder.paused():
-            prepared = self.lowered.prepare(self.recorder, function, args, kwargs)
-        if prepared is None:
-            return NotImplemented
         self._lowering.append((function, label))
         try:
+            if body := lowering.python_body(function):
+                with self:
+                    return body(*args, **kwargs)
+            with self.recorder.paused():
+                prepared = self.lowered.prepare(self.recorder, function, args, kwargs)
+            if prepared is None:
+                return NotImplemented
             result = lowering.replay(*prepared, self.operate)
         finally:
             self._lowering.pop()

@@ -103,11 +103,15 @@ class Recorder:
         self.read_names()
         self.add_guard(condition)
         if is_pin:
-            current.pin_counts[place := current.places[-1]] += 1
-            key = (id(current.module), place, current.pin_counts[place])
-            self.pins.setdefault(key, set()).add(condition.parts[1].head)
+            self.count_pin(condition)
         if frame := next(frames.model_frames(current.frame), None):
             self.stand_ins.note(frame)
+
+    def count_pin(self, equality: Node) -> None:
+        """Notes that the last guard holds a number to one value."""
+        current = self.current
+        current.pin_counts[place := current.places[-1]] += 1
+        self.pins.setdefault((id(current.module), place, current.pin_counts[place]), set()).add(equality.parts[1].head)
 
     def is_decided(self, number: Any, compare: Callable[[Any, Any], bool], other: object) -> bool:
         """Whether this call's guards settle how an integer compares with another. If not, the caller adds one."""

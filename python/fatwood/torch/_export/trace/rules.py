@@ -78,6 +78,19 @@ def _rrelu(
     return NotImplemented if training else F.leaky_relu(input, (lower + upper) / 2, inplace)
 
 
+def _pack(padded: Any, lengths: Any, batch_first: bool) -> Any:
+    padded = padded.transpose(0, 1) if batch_first else padded
+    is_present = torch.arange(lengths[0].item())[:, None] < lengths
+    return padded[: is_present.size(0)][is_present], is_present.sum(1)
+
+
+def _unpack(data: Any, batch_sizes: Any, batch_first: bool, padding: float, total_length: Any) -> Any:
+    is_present = torch.arange(batch_sizes[0].item()) < batch_sizes[:, None]
+    padded = data.new_full((total_length, is_present.size(1), *data.shape[1:]), padding)
+    padded[: is_present.size(0)][is_present] = data
+    return padded.transpose(0, 1) if batch_first else padded, is_present.sum(0)
+
+
 def _same(tensor: Any, *args: Any, **kwargs: Any) -> Any:
     return tensor
 
@@ -93,6 +106,8 @@ RULES: dict[str, Rule] = {
     "addmm": _addmm,
     "_weight_norm": _weight_norm,
     "_grouped_mm": _grouped_mm,
+    "_pack_padded_sequence": _pack,
+    "_pad_packed_sequence": _unpack,
     "kthvalue": _kthvalue,
     "bilinear": _bilinear,
     "rrelu": _rrelu,
