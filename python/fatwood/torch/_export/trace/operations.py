@@ -14,6 +14,8 @@ from fatwood.torch._export.trace import frames, lowering, numbers, rules, spelli
 from fatwood.torch._export.trace.recorder import InexpressibleError, Recorder, constant_node, version
 from fatwood.torch._export.trace.spelling import Operation, concrete
 
+OUTSIDE_PYTHON = "code that runs outside Python, such as TorchScript or a C++ extension"
+
 _CASTS = {
     "float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16", "long": "int64",
     "int": "int32", "bool": "bool",
@@ -52,7 +54,7 @@ class Operations(TorchFunctionMode):
             return self._run(function, args, kwargs)
         if function.__name__ == "__set__":
             if operation.name == "data":
-                self._refuse("assigning to Tensor.data")
+                self.refuse("assigning to Tensor.data")
             return self._run(function, args, kwargs)
         rule = (is_operator and rules.ATEN_RULES.get(operation.name)) or rules.RULES.get(operation.name)
         if is_operator and operation.namespace not in ("aten", "prims"):
@@ -104,7 +106,7 @@ class Operations(TorchFunctionMode):
             return self._to_list(tensor)
         if key in _ESCAPES or key in _UNTRACEABLE:
             if key in _UNTRACEABLE or recorder.variable_of(tensor) is not None:
-                self._refuse(operation.label)
+                self.refuse(operation.label)
             return self._run(function, args, kwargs)
         if key in _ALL_CASTS:
             result = self._run(function, args, kwargs)
@@ -141,7 +143,7 @@ class Operations(TorchFunctionMode):
         place = frames.users_place(self.recorder.stack[0].frame)
         return Node("unsupported", (what, place, id(self.recorder.current.module)), tuple(operands))
 
-    def _refuse(self, what: str) -> None:
+    def refuse(self, what: str) -> None:
         """Records an operation that fails the export even if its result seems unused."""
         self.recorder.add(do(self._unsupported(what)))
         for running in self.recorder.stack:
@@ -264,5 +266,5 @@ class Backstop(TorchDispatchMode):
             operands = nested.tensors((args, kwargs))
             is_traced = any(recorder.variable_of(operand) is not None for operand in operands)
             if is_traced and Operation.of(func).name not in ("detach", "alias"):  # The recorder knows these by memory.
-                operations._refuse("code that runs outside Python, such as TorchScript or a C++ extension")
+                operations.refuse(OUTSIDE_PYTHON)
         return result

@@ -17,7 +17,7 @@ from fatwood.torch._export import layers, nested
 from fatwood.torch._export.syntax import Node, Var, assign, call, member
 from fatwood.torch._export.trace import numbers
 from fatwood.torch._export.trace.lowering import Lowering
-from fatwood.torch._export.trace.operations import Backstop, Operations
+from fatwood.torch._export.trace.operations import OUTSIDE_PYTHON, Backstop, Operations
 from fatwood.torch._export.trace.recorder import Call, InexpressibleError, Pins, Recorder, version
 from fatwood.torch._export.trace.spelling import Trials, concrete
 from fatwood.torch._export.trace.stand_ins import StandIns
@@ -56,7 +56,7 @@ class Tracer:
         operations = Operations(recorder, self._trials, self._lowering)
 
         def traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            with self._patches(recorder), self._stand_ins.installed(), Backstop(operations), operations:
+            with self._patches(operations), self._stand_ins.installed(), Backstop(operations), operations:
                 return function(*args, **kwargs)
 
         try:
@@ -67,8 +67,8 @@ class Tracer:
         return Trace(root, recorder.pins)
 
     @contextmanager
-    def _patches(self, recorder: Recorder) -> Iterator[None]:
-        thread = threading.get_ident()
+    def _patches(self, operations: Operations) -> Iterator[None]:
+        recorder, thread = operations.recorder, threading.get_ident()
         call_module, call_script = torch.nn.Module.__call__, torch.jit.ScriptFunction.__call__
 
         def is_ours() -> bool:
@@ -86,8 +86,13 @@ class Tracer:
             return self._call_module(recorder, call_module, module, args, kwargs)
 
         def on_script(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-            original = getattr(function, "_torchdynamo_inline", None) if is_ours() else None
-            return original(*args, **kwargs) if original else call_script(function, *args, **kwargs)
+            if not is_ours():
+                return call_script(function, *args, **kwargs)
+            if original := getattr(function, "_torchdynamo_inline", None):
+                return original(*args, **kwargs)
+            operations.refuse(OUTSIDE_PYTHON)
+            with recorder.paused():
+                return call_script(function, *concrete(args), **concrete(kwargs))
 
         with ExitStack() as stack:
             stack.enter_context(mock.patch.object(torch.nn.Module, "__call__", on_module))
