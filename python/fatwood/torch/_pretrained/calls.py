@@ -138,11 +138,12 @@ class _Calls:
         return [{key: self.inputs.image(number, size)} for number, size in enumerate(sizes)]
 
     def _causal(self) -> list[Arguments]:
-        """Prompts, single tokens and several tokens after a cache; each with padding on the left and without."""
+        """Prompts, single tokens and several tokens after a cache; each with masked tokens and without."""
 
         def call(batch: int, cached: int, length: int, padding: int) -> Arguments:
             mask = torch.ones(batch, cached + length, dtype=torch.int64)
-            mask[1:, :padding] = 0
+            # Not the first token: one that attends to nothing has meaningless states, which magnify rounding errors.
+            mask[1:, 1 : 1 + padding] = 0
             arguments = {"input_ids": self.inputs.ids(batch, length), "attention_mask": mask}
             if cached:
                 arguments[_CACHE] = self.model(self.inputs.ids(batch, cached), mask[:, :cached]).cache
