@@ -231,10 +231,18 @@ def test_a_models_own_code_is_never_run(source, package, fail):
     assert not (source / "ran").exists()
 
 
-def test_an_unknown_kind_points_to_python(source, package, fail):
-    saved(T.PatchTSTModel(T.PatchTSTConfig(d_model=8, num_hidden_layers=1, ffn_dim=8)), source)
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (lambda: T.PatchTSTModel(T.PatchTSTConfig(d_model=8, ffn_dim=8)), "PatchTSTModel: it takes past_values"),
+        (lambda: T.MambaForCausalLM(T.MambaConfig(**TEXT)), "MambaForCausalLM: its state between tokens"),
+    ],
+    ids=["time series", "recurrent"],
+)
+def test_an_unknown_kind_points_to_python(build, reason, source, package, fail):
+    saved(build(), source)
     message = fail(source, package, code=1)
-    assert "how to call PatchTSTModel: it takes past_values" in message
+    assert f"how to call {reason}" in message
     assert "fatwood.torch.export" in message
 
 
@@ -267,6 +275,8 @@ def test_a_source_that_cannot_be_loaded_says_why(config, options, code, message,
 def test_wrong_paths_are_refused_before_anything_is_loaded(source, package, tmp_path, fail):
     assert "No such file or directory" in fail(source, package, code=4)
     assert "cannot import 'my-model'" in fail(source, tmp_path / "my-model", code=2)
+    assert "not from s3://" in fail("s3://bucket/model", package, code=2)
+    assert "names a revision already" in fail("owner/model@v1", package, "--revision", "v2", code=2)
 
 
 def test_quantize_shrinks_the_weights_and_reports_the_change(source, package, capsys):

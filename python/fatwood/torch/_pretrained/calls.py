@@ -91,8 +91,8 @@ class _Calls:
                 texts, images = self._texts(), self._images("get_image_features", "pixel_values")
                 return {"get_text_features": texts, "get_image_features": images}
             return {"forward": self._plain("forward")}
-        if (key := generating.cache_name(model)) is None:
-            raise _unknown(model, "it generates without a key-value cache")
+        if (key := generating.cache_name(model)) is None or getattr(model, "_is_stateful", False):
+            raise _unknown(model, "its state between tokens is not a key-value cache")
         if model.config.is_encoder_decoder:
             return self._encoder_decoder(key)
         if model.main_input_name != "input_ids" or "pixel_values" in parameters:
