@@ -76,3 +76,4 @@ def test_a_language_model_generates_with_its_cache(package):
     inputs = tokenizer(texts, padding=True, return_tensors="pt")
     expected = generated(reference, 20, **inputs, pad_token_id=tokenizer.pad_token_id)
     assert_same_tokens(continued(model, *encode(package, texts), 20), expected)
+    assert (package / "weights.bpk").stat().st_size < 4.01 * reference.num_parameters()  # The tie is stored once.

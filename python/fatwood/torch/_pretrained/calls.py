@@ -17,6 +17,7 @@ from fatwood.torch._pretrained.source import Source
 _IMAGES = ("pixel_values", "x")
 _AXES = {"input_values": ["samples"], "encoded": ["input length"], **dict.fromkeys(_IMAGES, ["", "height", "width"])}  # noqa: RUF024
 _CACHE = "cache"
+_NO_CACHE = "its state between tokens is not a key-value cache"
 
 
 class Method(NamedTuple):
@@ -91,13 +92,16 @@ class _Calls:
                 texts, images = self._texts(), self._images("get_image_features", "pixel_values")
                 return {"get_text_features": texts, "get_image_features": images}
             return {"forward": self._plain("forward")}
-        if (key := generating.cache_name(model)) is None or getattr(model, "_is_stateful", False):
-            raise _unknown(model, "its state between tokens is not a key-value cache")
+        if (key := generating.cache_name(model)) is None:
+            raise _unknown(model, _NO_CACHE)
         if model.config.is_encoder_decoder:
             return self._encoder_decoder(key)
         if model.main_input_name != "input_ids" or "pixel_values" in parameters:
             raise _unknown(model, "it generates from more than text")
         generating.adapt_causal(model, key)
+        ids = self.inputs.ids(1, 2)
+        if not any(hasattr(layer, "keys") for layer in model(ids, torch.ones_like(ids)).cache.layers):
+            raise _unknown(model, _NO_CACHE)
         return {"forward": self._causal()}
 
     def _plain(self, method: str) -> list[Arguments]:
