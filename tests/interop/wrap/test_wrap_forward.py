@@ -65,6 +65,10 @@ x + x.new_ones(3, dtype=float64) + fw.linspace(0, 1, 3) + fw.eye(3)[0]
 fw.einsum("i,i->", x, TABLE) + fw.linalg.norm(x)
 fw.clone(x, memory_format=fw.contiguous_format).contiguous(memory_format=fw.contiguous_format)
 fw.addmm(x, x[None], fw.eye(3).half())
+fw.sort(x, dim=0, descending=True, stable=True).values + x[fw.argsort(x, 0, stable=True)]
+fw.sum(x, None, keepdim=True) + fw.mean(x, axis=None, keepdims=True) + fw.logsumexp(x, axis=0)
+fw.std_mean(x, None, unbiased=False, keepdim=True)[0] + fw.var(x) + fw.sum(x[0])
+fw.flip(x, 0) + fw.tile(x[:1], 3)
 """.strip().splitlines()
 
 
@@ -81,6 +85,12 @@ def test_an_expression_gives_fatwoods_answer_with_a_gradient(expression):
     result.square().sum().backward()
     assert wrapped.weight.grad.any()
     assert wrapped.to("meta")().is_meta
+
+
+def test_unique_consecutive_gives_its_inverse_and_its_counts():
+    for option, expected in [("return_inverse", [0, 0, 1]), ("return_counts", [2, 1])]:
+        wrapped = fw.torch.wrap(module_of(f"fw.unique_consecutive(fw.tensor([7, 7, 4]), {option}=True)[1]"))
+        assert wrapped().tolist() == expected
 
 
 def test_a_constant_written_in_place_keeps_the_gradient():

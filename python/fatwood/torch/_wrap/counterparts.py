@@ -18,7 +18,8 @@ from fatwood._native import DType
 
 Arguments = dict[str, Any]
 
-_KEYWORD_ONLY = ("dtype", "approximate", "scale", "enable_gqa")  # In torch, at least for some functions.
+# In torch, at least for some functions. Its `unique_consecutive` takes the last two by position, but mixes them up.
+_KEYWORD_ONLY = ("dtype", "approximate", "scale", "enable_gqa", "return_inverse", "return_counts")
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _SOURCES = ("data", "mean", "std")  # A factory that gets a tensor here uses its device.
 _STATISTICS = ("running_mean", "running_var")
@@ -76,6 +77,8 @@ def counterpart(function: Any) -> Callable[..., Any]:
         named = {key: value for key, value in named.items() if value is not flags.get(key, Parameter.empty)}
         # Its names differ here and there too, so as much as possible goes by position.
         leading = [] if rest else list(takewhile(lambda key: key in named and key not in _KEYWORD_ONLY, positional))
+        if "stable" in named:  # That overload of `sort` takes only keywords.
+            leading = []
         run = partial(_call, target, rest, leading)
         return _with_cast_weights(run, named) if takes_weights else run(named)
 
@@ -134,7 +137,8 @@ def _as_sequence(key: str, named: Arguments) -> None:
 
 
 def _all_dimensions_by_default(named: Arguments) -> None:
-    if named.get("dim") is None and isinstance(input := named.get("input"), torch.Tensor):
+    """Without a `dim`, torch has no overload of some reductions, or none with `keepdim`."""
+    if named.get("dim") is None and named.get("axis") is None and torch.is_tensor(input := named.get("input")):
         named["dim"] = tuple(range(input.ndim)) or 0
 
 
@@ -142,8 +146,10 @@ _ADAPTERS: dict[str, Callable[[Arguments], None]] = {
     **dict.fromkeys(("matmul", "mm", "mv", "bmm", "addmm", "baddbmm"), _promote_operands),
     "maximum": _numbers_as_tensors,
     "minimum": _numbers_as_tensors,
-    "logsumexp": _all_dimensions_by_default,
+    **dict.fromkeys(("logsumexp", "sum", "mean", "var", "std", "var_mean", "std_mean"), _all_dimensions_by_default),
     "full": partial(_as_sequence, "size"),
+    "flip": partial(_as_sequence, "dims"),
+    "tile": partial(_as_sequence, "dims"),
     "reshape": partial(_as_sequence, "shape"),
     "layer_norm": partial(_as_sequence, "normalized_shape"),
     "rms_norm": partial(_as_sequence, "normalized_shape"),
