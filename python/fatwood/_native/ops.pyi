@@ -12,25 +12,26 @@ __all__ = [
     "baddbmm", "bernoulli", "bincount", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",
     "bitwise_right_shift", "bitwise_xor", "bmm", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize",
     "cat", "cdist", "ceil", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "concat", "concatenate",
-    "copysign", "cos", "cosh", "cosine_similarity", "count_nonzero", "cross", "cummax", "cummin", "cumprod", "cumsum",
-    "detach", "diag", "diag_embed", "diagonal", "diff", "div", "divide", "dot", "einsum", "empty", "empty_like", "eq",
-    "equal", "erf", "erfc", "erfinv", "exp", "exp2", "expm1", "eye", "flatten", "flip", "floor", "floor_divide", "fmod",
-    "frac", "gather", "ge", "greater", "greater_equal", "gru", "gru_cell", "gt", "hamming_window", "hann_window",
-    "histc", "hstack", "hypot", "index_add", "index_copy", "index_fill", "index_put", "index_select", "is_complex",
-    "isclose", "isfinite", "isin", "isinf", "isnan", "isneginf", "isposinf", "kaiser_window", "le", "lerp", "less",
-    "less_equal", "lgamma", "linspace", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "logit", "logspace", "logsumexp", "lstm", "lstm_cell", "lt",
-    "masked_fill", "masked_scatter", "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid", "min",
-    "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial", "multiply", "mv", "nan_to_num", "narrow", "ne", "neg",
-    "negative", "nonzero", "norm", "normal", "not_equal", "numel", "outer", "permute", "polar", "pow", "prod",
-    "promote_types", "put", "rand_like", "randint", "randint_like", "randn_like", "randperm", "reciprocal", "relu",
-    "remainder", "repeat_interleave", "reshape", "rnn_relu", "rnn_relu_cell", "rnn_tanh", "rnn_tanh_cell", "roll",
-    "round", "rsqrt", "scalar_tensor", "scatter", "scatter_add", "scatter_reduce", "searchsorted", "select",
-    "select_scatter", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh", "slice_scatter", "softmax", "sort", "split",
-    "split_with_sizes", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "stft", "sub", "subtract", "sum",
-    "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh", "tensor_split", "tile", "topk", "trace",
-    "transpose", "tril", "triu", "true_divide", "trunc", "unbind", "unflatten", "unique", "unique_consecutive",
-    "unsqueeze", "var", "var_mean", "view_as_complex", "view_as_real", "vstack", "where", "xlogy",
+    "conj", "copysign", "cos", "cosh", "cosine_similarity", "count_nonzero", "cross", "cummax", "cummin", "cumprod",
+    "cumsum", "detach", "diag", "diag_embed", "diagonal", "diff", "div", "divide", "dot", "einsum", "empty",
+    "empty_like", "eq", "equal", "erf", "erfc", "erfinv", "exp", "exp2", "expm1", "eye", "flatten", "flip", "floor",
+    "floor_divide", "fmod", "frac", "gather", "ge", "greater", "greater_equal", "gru", "gru_cell", "gt",
+    "hamming_window", "hann_window", "histc", "hstack", "hypot", "index_add", "index_copy", "index_fill", "index_put",
+    "index_select", "is_complex", "isclose", "isfinite", "isin", "isinf", "isnan", "isneginf", "isposinf",
+    "kaiser_window", "le", "lerp", "less", "less_equal", "lgamma", "linspace", "log", "log1p", "log2", "log10",
+    "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logspace",
+    "logsumexp", "lstm", "lstm_cell", "lt", "masked_fill", "masked_scatter", "masked_select", "matmul", "max",
+    "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial",
+    "multiply", "mv", "nan_to_num", "narrow", "ne", "neg", "negative", "nonzero", "norm", "normal", "not_equal",
+    "numel", "outer", "permute", "polar", "pow", "prod", "promote_types", "put", "rand_like", "randint", "randint_like",
+    "randn_like", "randperm", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "rnn_relu",
+    "rnn_relu_cell", "rnn_tanh", "rnn_tanh_cell", "roll", "round", "rsqrt", "scalar_tensor", "scatter", "scatter_add",
+    "scatter_reduce", "searchsorted", "select", "select_scatter", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh",
+    "slice_scatter", "softmax", "sort", "split", "split_with_sizes", "sqrt", "square", "squeeze", "stack", "std",
+    "std_mean", "stft", "sub", "subtract", "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh",
+    "tensor_split", "tile", "topk", "trace", "transpose", "tril", "triu", "true_divide", "trunc", "unbind", "unflatten",
+    "unique", "unique_consecutive", "unsqueeze", "var", "var_mean", "view_as_complex", "view_as_real", "vstack",
+    "where", "xlogy",
 ]  # fmt: skip
 
 def abs(input: TensorLike) -> Tensor: ...
@@ -123,6 +124,7 @@ def clamp(input: TensorLike, min: Operand | None = None, max: Operand | None = N
 def clamp_max(input: TensorLike, max: Operand) -> Tensor: ...
 def clamp_min(input: TensorLike, min: Operand) -> Tensor: ...
 def clone(input: TensorLike, *, memory_format: str | None = None) -> Tensor: ...
+def conj(input: TensorLike) -> Tensor: ...
 def copysign(input: Operand, other: Operand) -> Tensor: ...
 def cos(input: TensorLike) -> Tensor: ...
 def cosh(input: TensorLike) -> Tensor: ...

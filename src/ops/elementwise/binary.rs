@@ -139,8 +139,12 @@ macro_rules! define_binary {
 binary_table!(define_binary);
 
 pub(crate) fn binary(operation: Binary, left: &Operand, right: &Operand) -> Result<Array> {
-    if matches!(operation, Binary::Mul) && (complex::is_complex(left) || complex::is_complex(right)) {
+    let has_complex = || complex::is_complex(left) || complex::is_complex(right);
+    if matches!(operation, Binary::Mul) && has_complex() {
         return complex::mul(left, right);
+    }
+    if matches!(operation, Binary::Add | Binary::Sub) && has_complex() {
+        return complex::by_parts(operation, left, right);
     }
     // The common powers have SIMD kernels, and need no array for the exponent.
     if let (Binary::Pow, Operand::Tensor(base), Operand::Number(exponent)) = (operation, left, right)

@@ -3,10 +3,14 @@
 use std::borrow::Borrow;
 
 use crate::error::{Result, err};
+use crate::ops::complex;
 use crate::ops::kernel::{dense, existing_axis, promote};
 use crate::tensor::{Array, DType, Tensor};
 
 pub(crate) fn cat(parts: &[impl Borrow<Tensor>], dim: isize) -> Result<Array> {
+    if parts.first().is_some_and(|first| first.borrow().dtype().is_complex()) {
+        return complex::cat(parts, dim);
+    }
     let (parts, dtype) = check_cat(parts, dim)?;
     Array::concat(&parts, dim, dtype)
 }

@@ -22,6 +22,8 @@ mod views;
 pub use pad::PadMode;
 
 pub(crate) use gather::gather_array;
+pub(super) use join::cat as join_along;
+pub(super) use selection::{IndexEntry, index};
 #[cfg(feature = "python")]
 pub(crate) use {
     lookup::naturals,
@@ -31,7 +33,6 @@ pub(crate) use {
 use crate::error::Result;
 use crate::ops::named;
 use crate::tensor::Tensor;
-use selection::IndexEntry;
 
 /// See [`ops::internal`](super::internal).
 #[cfg(feature = "python")]

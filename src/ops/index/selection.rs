@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytemuck::{Pod, cast_slice_mut};
 
 use crate::error::{Remedy, Result, bail, err};
+use crate::ops::complex;
 use crate::ops::kernel::{
     ComputeType, ELEMENT_COST, TASK_LEN, at_least_1d, broadcast, dense, slice_of, unchecked, zip,
 };
@@ -15,8 +16,8 @@ use crate::tensor::{Array, BoolByte, DType, Geometry, Scratch, Shape, Subscript,
 const MIN_BYTES_PER_ITEM: usize = 16 << 10;
 
 /// One entry of a subscript.
+#[derive(Clone)]
 pub(crate) enum IndexEntry {
-    #[cfg_attr(not(feature = "python"), expect(dead_code))]
     Basic(Subscript),
     /// Positions in one dimension, or a mask over as many as it has.
     Tensor(Tensor),
@@ -197,5 +198,8 @@ impl IndexSelection {
 
 /// A copy of what `input[entries]` picks.
 pub(crate) fn index(input: &Tensor, entries: &[IndexEntry]) -> Result<Array> {
+    if input.dtype().is_complex() {
+        return complex::index(input, entries);
+    }
     IndexSelection::of(input, entries)?.take()
 }

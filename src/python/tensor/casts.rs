@@ -59,10 +59,8 @@ impl PyTensor {
         Self::changed(this, |tensor| {
             let (device, dtype) = (device.unwrap_or(tensor.device()), dtype.unwrap_or(tensor.dtype()));
             let converted = tensor.converted(device, dtype, UploadTarget::fresh(non_blocking))?;
-            // Only a format that is not row-major asks for a change, since `preserve_format` must not.
-            let format = memory_format.filter(|format| matches!(format, MemoryFormat::ChannelsLast(_)));
-            match MemoryFormat::arrange(format, converted)? {
-                same if copy && same.is_same(tensor) => same.copy(),
+            match MemoryFormat::arrange(memory_format, converted)? {
+                same if copy && same.is_same(tensor) => MemoryFormat::arrange(memory_format, same.copy()?),
                 other => Ok(other),
             }
         })

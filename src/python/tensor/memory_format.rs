@@ -9,7 +9,9 @@ use crate::python::errors::value_error;
 /// The order in which a new tensor's elements lie.
 #[derive(Clone, Copy)]
 pub(crate) enum MemoryFormat {
-    /// Row-major. It also stands for torch's `preserve_format`, since our copies never keep other strides.
+    /// Whatever the operation gives, which for a copy is row-major.
+    Preserve,
+    /// Row-major.
     Contiguous,
     /// The second of this many dimensions lies innermost.
     ChannelsLast(usize),
@@ -21,7 +23,8 @@ impl FromPyObject<'_, '_> for MemoryFormat {
     /// One of our names, or torch's object.
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         match object.str()?.to_str()?.trim_start_matches("torch.") {
-            "contiguous_format" | "preserve_format" => Ok(Self::Contiguous),
+            "preserve_format" => Ok(Self::Preserve),
+            "contiguous_format" => Ok(Self::Contiguous),
             "channels_last" => Ok(Self::ChannelsLast(4)),
             "channels_last_3d" => Ok(Self::ChannelsLast(5)),
             other => Err(value_error(format!("expected a memory format, such as contiguous_format, not {other}"))),
@@ -33,7 +36,7 @@ impl MemoryFormat {
     /// `tensor` if there is no format or it already lies that way, and otherwise a copy that does.
     pub fn arrange(format: Option<Self>, tensor: Tensor) -> Result<Tensor> {
         let rank = match format {
-            None => return Ok(tensor),
+            None | Some(Self::Preserve) => return Ok(tensor),
             Some(Self::Contiguous) => return tensor.contiguous(),
             Some(Self::ChannelsLast(rank)) if rank == tensor.shape().len() => rank as isize,
             Some(Self::ChannelsLast(rank)) => {

@@ -219,7 +219,8 @@ impl PyTensor {
     /// This tensor if it is row-major or in `memory_format`, and otherwise a copy that is.
     #[pyo3(signature = (*, memory_format=None))]
     fn contiguous<'py>(this: &This<'py>, memory_format: Option<MemoryFormat>) -> PyResult<Bound<'py, PyAny>> {
-        let format = memory_format.or(Some(MemoryFormat::Contiguous));
+        let format = memory_format.filter(|format| !matches!(format, MemoryFormat::Preserve));
+        let format = format.or(Some(MemoryFormat::Contiguous));
         Self::changed(this, |tensor| MemoryFormat::arrange(format, tensor.clone()))
     }
 

@@ -74,6 +74,8 @@ def test_a_view_shows_torchs_elements_and_writes_through(expression):
     x.byte().dtype == T.uint8, x.short().dtype == T.int16, x.char().dtype == T.int8
     x.type(), x.type(T.float64), x.type(T.FloatTensor), x.type("torch.BoolTensor"), x.type(x.type()) is x
     (y := d.like((2, 3, 4, 5)).contiguous(memory_format=T.channels_last)), y.stride()
+    d.like((2, 3, 4, 5)).to(memory_format=T.channels_last).to(memory_format=T.contiguous_format).stride()
+    d.like((2, 3, 4, 5)).to(memory_format=T.channels_last).to(copy=True, memory_format=T.channels_last).stride()
     d.like((2, 3, 4, 5, 2)).to(memory_format=T.channels_last_3d).stride()
     x.clone(memory_format=T.contiguous_format).is_contiguous(), T.ones_like(x, memory_format=T.preserve_format)
     x.new_zeros(2, 3), x.new_ones((2,)), x.new_zeros(size=(1, 2), dtype=T.int32), x.new_full((2,), 1)

@@ -53,6 +53,11 @@ def test_an_operation_on_numbers(expression):
     T.linalg.vector_norm(x), T.linalg.vector_norm(x, d.pick(1, 2, -T.inf), d.dims(), keepdim=d.flag())
     T.view_as_complex(d.like((*d.shape, 2)).clone()) * T.polar(d.like(d.shape[-1:]), d.like(d.shape[-1:]))
     (z := T.polar(x, d.like())).abs(), z.real, z.imag, z * 2, d.like() * z, z.is_complex(), x.is_complex(), x.real
+    (z := T.polar(x, d.like())) + T.polar(y := d.like(d.broadcasting()), y), z - y, y - z, 1 - z, z + y.double()
+    T.polar(x, d.like()).conj().clone(), T.conj(x), T.polar(x, d.like()) + d.like(d.broadcasting(), "int32")
+    T.cat([z := T.polar(x, d.like()), T.polar(y := d.like(d.resized(2)), y)], dim), T.stack([z, z * 2], dim)
+    (z := T.polar(x, d.like()))[d.mask()], z[..., d.positions((3,), d.shape[-1])], z[d.positions((2, 2), len(x))]
+    T.special.expit(x), T.special.gammaln(x.abs()), T.special.erfc(x), T.special.log_softmax(x, dim)
     T.stft(d.like((2, 40)), 8, return_complex=True).abs(), d.like((30,)).stft(9, 3, return_complex=False)
     T.stft(d.like((40,)), 12, 5, 7, d.like((7,)), d.flag(), "constant", d.flag(), d.flag(), return_complex=True)
     """),

@@ -59,7 +59,7 @@ REFUSALS = {
     "fw.histc(x / 0)": "no finite range",
     "fw.linalg.norm(x, 2)": "not 2 for 2",
     "fw.view_as_complex(x)": "two parts",
-    "fw.polar(x, x) + 1": "complex64",
+    "fw.polar(x, x) / 2": "complex64",
     "fw.stft(x[0], 2, 1)": "return_complex",
     "fw.randint(3, 3, (1,))": "low must be less than high",
     "fw.randint(300, (1,), dtype=fw.uint8)": "does not hold every integer",

@@ -63,7 +63,7 @@ def test_a_storage_dtype_keeps_its_bits_when_copied_pickled_and_loaded(dtype):
 def test_arithmetic_on_a_storage_dtype_and_casts_to_it_are_clear_errors(dtype):
     tensor, plain = of(dtype), fw.ones(of(dtype).shape)
     for operation in (
-        lambda: tensor + 1,
+        lambda: tensor // 1,
         lambda: plain / tensor,
         lambda: tensor.sum(),
         lambda: tensor == tensor,

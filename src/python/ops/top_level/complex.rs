@@ -19,6 +19,11 @@ operations! {
         Ok(input.dtype().is_complex())
     }
 
+    /// The complex conjugates, as a copy. A tensor of real numbers shares its memory with the result.
+    fn conj(input: Tensor) [] -> PyTensor {
+        ops::conj(&input).map(PyTensor)
+    }
+
     /// The short-time Fourier transform of real signals, as `[..., frequency, frame]`.
     ///
     /// With `return_complex=False`, the two parts of each number lie in a last dimension.
