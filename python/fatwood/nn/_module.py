@@ -51,6 +51,9 @@ class Module(Tree):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Calls `forward`. An argument that is a NumPy array reaches it as a tensor over the same memory."""
+        if before_state_is_read and before_state_is_read.get(id(self)):
+            for _, _, module in self._descend(set(), allow_cycles=True):
+                module._settle(False)
         if kwargs:
             kwargs = dict(zip(kwargs, _native.adopt_arrays(tuple(kwargs.values())), strict=True))
         if self._call_hooks:

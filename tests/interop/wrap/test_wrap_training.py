@@ -256,6 +256,20 @@ def test_a_save_is_refused_once_the_wrapped_module_has_state_of_its_own(model, w
     assert fw.load(path).keys() == wrapped.state_dict().keys()
 
 
+def test_the_original_runs_with_the_memory_that_an_update_assigned():
+    class Reader(nn.Module):
+        def __init__(self):
+            self.child = nn.Linear(2, 2)
+
+        def forward(self, x):
+            return x + self.child.bias
+
+    model = Reader()
+    wrapped = fw.torch.wrap(model)
+    wrapped.child.bias.data = torch.ones(2)
+    assert model(fw.ones(2)).tolist() == [2, 2]
+
+
 def test_new_values_on_both_sides_are_an_error(model, wrapped):
     model.norm.bias.set_data(fw.ones(8))
     wrapped.norm.bias.data = torch.zeros(8)

@@ -138,7 +138,7 @@ def _as_sequence(key: str, named: Arguments) -> None:
 
 def _all_dimensions_by_default(named: Arguments) -> None:
     """Without a `dim`, torch has no overload of some reductions, or none with `keepdim`."""
-    if named.get("dim") is None and named.get("axis") is None and torch.is_tensor(input := named.get("input")):
+    if named.get("dim") is None and named.get("axis") is None and isinstance(input := named.get("input"), torch.Tensor):
         named["dim"] = tuple(range(input.ndim)) or 0
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from fatwood import nn
@@ -52,7 +53,7 @@ class Link:
         self._own: dict[str, Pair] = {}
 
     def watch(self) -> None:
-        """Has the original call `settle` before its state is listed, copied, saved, loaded or moved."""
+        """Has the original call `settle` before its state is listed, copied, saved, loaded, moved or run."""
         key = id(original := self._original())
         if key not in before_state_is_read:
             before_state_is_read[key] = []
@@ -107,9 +108,10 @@ class Link:
         with suspended():
             wrapped = self._wrapped()
             if wrapped is None:
-                before_state_is_read[id(self._original())].remove(self.settle)
                 for pair in self._own.values():
                     pair.release()
+                with suppress(ValueError):  # Another thread's call came first.
+                    before_state_is_read[id(self._original())].remove(self.settle)
                 return
             wrapped._wrap_update_own()
             if not strict:
