@@ -54,10 +54,11 @@ class Recurrent(nn.Module):
         self.both_ways = nn.LSTM(8, 6, num_layers=2, bidirectional=True, batch_first=True)
         self.summary = nn.GRU(12, 10, batch_first=True)
         self.step = nn.LSTMCell(10, 4)
+        self.dropout = nn.Dropout(inplace=True)
 
     def forward(self, ids):
-        sequence, _ = self.both_ways(self.words(ids))
-        return sequence.log_softmax(2), self.step(self.summary(sequence)[1].squeeze(0))
+        sequence, _ = self.both_ways(self.dropout(self.words(ids).masked_fill_(ids[..., None] < 9, 0)))
+        return sequence.unflatten(2, (2, 6)).log_softmax(3), self.step(self.summary(sequence)[1].squeeze(0))
 
 
 class Hourglass(nn.Module):
