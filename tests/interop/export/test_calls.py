@@ -138,6 +138,23 @@ def test_a_cache_in_a_buffer_lasts_from_call_to_call(export):
         assert_matches(exported, model, torch.randn(count), start)
 
 
+def test_a_parameter_that_calls_write_to_is_exported_as_it_was_and_is_no_constant(export):
+    class Drifting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.shift = nn.Parameter(torch.zeros(1), requires_grad=False)
+
+        def forward(self, x):
+            self.shift += 1
+            return x + self.shift.tolist()[0]
+
+    model = Drifting()
+    exported = export(model, [(torch.randn(2),), (torch.randn(3),)])
+    assert model.shift.item() == 0
+    for _ in range(3):
+        assert_matches(exported, model, torch.randn(4))
+
+
 def test_values_that_pass_between_modules_as_attributes(export):
     class Gate(nn.Module):
         def forward(self, x):

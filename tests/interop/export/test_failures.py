@@ -47,7 +47,8 @@ def test_a_mismatch_at_another_size_is_found(tmp_path):
     assert "on forward() with x of shape [14]" in message
 
 
-def test_state_that_is_reassigned_between_calls(tmp_path):
+@pytest.mark.parametrize("factor", [lambda calls: calls, lambda calls: calls > 1000])
+def test_state_that_is_reassigned_between_calls(tmp_path, factor):
     class Counter(nn.Module):
         def __init__(self):
             super().__init__()
@@ -55,11 +56,55 @@ def test_state_that_is_reassigned_between_calls(tmp_path):
 
         def forward(self, x):
             self.calls += 1
-            return x * self.calls
+            return x * factor(self.calls)
 
     model = Counter()
     assert "keeps state between calls by assigning to calls" in refusal(model, X, tmp_path)
     assert model.calls == 0
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.is_scaled, self.last = nn.Parameter(torch.ones(3)), False, torch.zeros(3, 3)
+        self.row = self.last[0]
+
+    def remember(self, x):
+        self.last = x * 2
+        return self.last
+
+    def recall(self, x):
+        return x + self.last
+
+    def through_a_view(self, x):
+        result = x + self.last
+        self.row.copy_(x[0])
+        return result
+
+    def scale_once(self, x):
+        if not self.is_scaled:
+            self.weight.data.mul_(2)
+            self.is_scaled = True
+        return x * self.weight
+
+    def replace(self, x):
+        self.weight.data = self.weight * 2
+        return x * self.weight
+
+
+@pytest.mark.parametrize(
+    ("methods", "words"),
+    [
+        (["remember", "recall"], "keeps state between calls by assigning to last"),
+        (["through_a_view"], "two attributes that view the same memory"),
+        (["scale_once"], "keeps state between calls by assigning to is_scaled"),
+        (["replace"], "assigning to Tensor.data"),
+    ],
+)
+def test_state_that_shows_only_in_a_later_call(tmp_path, methods, words):
+    model = Stateful()
+    assert words in refusal(model, dict.fromkeys(methods, X), tmp_path)
+    assert (model.weight.tolist(), model.is_scaled, model.last.any()) == ([1, 1, 1], False, False)
 
 
 def test_results_that_are_left_in_an_argument(tmp_path):

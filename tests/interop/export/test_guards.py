@@ -6,7 +6,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from exporting import Lambda, assert_matches, assert_passes_ruff
+from exporting import Lambda, arrays, assert_matches, assert_passes_ruff
 from torch import nn
 
 import fatwood as fw
@@ -63,6 +63,8 @@ def test_dynamic_shapes_make_dimensions_of_one_example_vary(export, shapes):
         lambda x: x[:, : int((x[0] > -9).sum()) - 1],
         lambda x: x[x > 0].reshape(-1, 1) * (x > 0).nonzero().shape[0],
         lambda x: torch.autograd.Variable(x * 2) + 1,
+        lambda x: x / x.nbytes,
+        lambda x: x * math.isfinite(x.sum().item()),
     ],
 )
 def test_arithmetic_on_sizes_and_values_stays_arithmetic(export, function):
@@ -152,6 +154,81 @@ def test_a_loop_over_a_size_works_at_that_size_and_cannot_vary(export):
     assert "for i in range(1, 9):" in exported.source
     with pytest.raises(fw.ExportError, match=r"dimension 1 of x cannot vary in forward\(\): test_guards.py:\d+"):
         export(Lambda(running), rows((2, 5), (2, 9)))
+
+
+def catching(function, error):
+    def run(x):
+        try:
+            return function(x)
+        except error:
+            return x
+
+    return run
+
+
+class Scaled(nn.Module):
+    def forward(self, x):
+        self.is_long = len(x) > 50
+        return x * self.scale if self.is_long else -x
+
+
+class Twice(nn.Module):
+    """Its child's two calls take different branches, and tell of their settings only through attributes."""
+
+    def __init__(self, scales):
+        super().__init__()
+        self.child, self.scales = Scaled(), scales
+
+    def forward(self, x):
+        self.child.scale = self.scales[0]
+        first = self.child(torch.ones(60))
+        self.child.scale = self.scales[1]
+        return self.child(x) + first.mean() + self.child.is_long
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Lambda(lambda x: x / int(max(1, len(x) / 50))),
+        Lambda(lambda x: x + int(2 ** (50 - len(x))) % 3),
+        Lambda(lambda x: x[:50].sum() + torch.autograd.Variable(x)),
+        Lambda(catching(lambda x: x / (1 / (len(x) // 50)) + 1, ZeroDivisionError)),
+        Twice((2, 2)),
+        Twice((2, 3)),
+    ],
+)
+def test_a_decision_without_an_if_of_its_own_is_guarded(export, model):
+    exported = export(model, rows(4, 6))
+    assert_matches(exported, model, torch.randn(9))
+    with pytest.raises(ValueError, match=REFUSED):
+        exported(fw.ones(80))
+
+
+@pytest.mark.parametrize("step", [lambda x: x.reshape(-1, 64), nn.Unflatten(0, (-1, 64))])
+def test_an_error_that_the_model_catches_holds_only_for_its_sizes(export, step):
+    model = Lambda(catching(step, RuntimeError))
+    model.step = step
+    assert_matches(export(model, rows(4)), model, torch.randn(4))
+    with pytest.raises(fw.ExportError, match=r"dimension 0 of x cannot vary in forward\(\): test_guards.py"):
+        export(model, rows(4, 6))
+
+
+def test_a_caught_error_on_an_index_is_refused(export):
+    with pytest.raises(fw.ExportError, match="catching an error that may depend on a tensor's values"):
+        export(Lambda(catching(lambda x: torch.arange(5).flip(0)[x], IndexError)), [(torch.tensor([7, 8]),)])
+
+
+def test_the_order_of_keys_is_checked_if_it_matters(export):
+    given = {"a": torch.randn(2), "b": torch.randn(2)}
+    swapped = dict(reversed(given.items()))
+    by_name = Lambda(lambda x: {key: value - x["a"] for key, value in x.items()})
+    assert_matches(export(by_name, [(given,)]), by_name, swapped)
+    in_order = Lambda(lambda x: torch.cat(list(x[0].values())))
+    exported = export(in_order, [([given],)])
+    assert_matches(exported, in_order, [given])
+    assert_passes_ruff(exported.folder)
+    with pytest.raises(ValueError, match=REFUSED):
+        exported([arrays(swapped)])
 
 
 def test_a_guard_in_a_child_that_decides_for_its_parent_is_kept(export):

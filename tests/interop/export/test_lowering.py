@@ -78,6 +78,15 @@ def test_a_layer_whose_weight_is_computed(export, wrapper):
     assert_matches(export(model, [(torch.randn(1, 2, 5),), (torch.randn(2, 2, 7),)]), model, torch.randn(3, 2, 9))
 
 
+def test_lengths_that_torch_would_not_pack_are_refused(export):
+    model = Lambda(lambda lengths: nn.utils.rnn.pack_padded_sequence(MATRIX, lengths).data)
+    exported = export(model, [(torch.tensor([4, 2, 2, 1]),)])
+    assert_matches(exported, model, torch.tensor([3, 3, 2, 2]))
+    for lengths in ([1, 2, 3, 4], [3, 2, 1, 0]):
+        with pytest.raises(ValueError, match="leaves the path"):
+            exported(lengths)
+
+
 def test_packed_sequences(export):
     class Encoder(nn.Module):
         def __init__(self):

@@ -58,6 +58,12 @@ def tensors(obj: object) -> list[Any]:
     return [leaf for _, leaf in walk(obj) if isinstance(leaf, torch.Tensor)]
 
 
+def dicts(obj: object) -> dict[Path, Any]:
+    """The dicts that have several keys, by their paths. Those in an opaque object are its own affair."""
+    found = {path: item for path, item in walk(obj) if isinstance(item, dict) and not is_inside_opaque(path)}
+    return {path: item for path, item in found.items() if len(item) > 1 and not isinstance(item, Record)}
+
+
 def fields_of(obj: object) -> tuple[str, ...]:
     """The names of a named tuple's items, or nothing."""
     return tuple(getattr(obj, "__match_args__", ())) if isinstance(obj, tuple) else ()

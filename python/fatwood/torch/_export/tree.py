@@ -35,6 +35,8 @@ class Tree:
         self.objects: dict[int, Any] = {}
         self.optional: set[int] = set()
         """The tensors that are no part of the `state_dict`. They are exported only if the code reads them."""
+        self.written: set[int] = set()
+        """The tensors that calls write to, so that their values are no constants."""
         self.paths = {id(module): path for path, module in root.named_modules()}
         self._members: dict[int, dict[str, Any]] = {}
         self._routes: dict[int, dict[int, Route]] = {}

@@ -88,6 +88,9 @@ def _take(shapes: Shapes, recorder: Recorder, key: str, arguments: Arguments) ->
     checked = Var(annotation(flat))
     recorder.current.hints[checked] = key
     recorder.add(assign(checked.node, call("expect", literal(key), given.node, spec), has_effect=True))
+    for path, mapping in nested.dicts(flat).items() if shapes.reads_order else ():
+        in_order = binary("==", call("list", index(given.node, *path)), constant_node(list(mapping)))
+        recorder.add(Node("check", f"the examples of {key}", (in_order,)))
     for path, leaf in nested.walk(flat):
         if isinstance(leaf, list | tuple):
             checked.sequences[path] = ("list" if isinstance(leaf, list) else "tuple", len(leaf))

@@ -42,6 +42,8 @@ class Shapes:
 
     def __init__(self, method: Method, dynamic_shapes: object, counters: Collection[str]) -> None:
         self.method, self.counters = method, counters
+        self.reads_order = False
+        """Whether the order of the keys in a dict matters to the method."""
         self.declared: dict[Dimension, Declared] = {}
         for key, spec in _by_parameter(method, dynamic_shapes).items():
             for example in method.examples:

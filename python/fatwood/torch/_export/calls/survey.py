@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -56,16 +56,24 @@ def _sizes_label(arguments: Arguments) -> str:
 class Survey:
     def __init__(self, tracer: Tracer, state: Snapshot, methods: list[Method], dynamic_shapes: dict[str, Any]) -> None:
         self.tracer, self.state = tracer, state
+        self.reassigned: dict[str, Any] = {}
+        """The attributes that some call assigns to."""
         results = {method.name: self._run_examples(method) for method in methods}
+        tracer.tree.written = state.written
         counters = counters_in([item for method in methods for item in method.examples + results[method.name]])
         self.shapes = [Shapes(method, dynamic_shapes.get(method.name), counters) for method in methods]
         self._results = results
+        for shapes in self.shapes:
+            shapes.reads_order = self._reads_order(shapes)
         self.left_out: list[tuple[Case, str]] = []
         """The probes that torch took but that the code is not made from, each with the reason."""
 
     def run(self, method: Method, arguments: Arguments) -> Any:
         try:
-            return copied(method.run(arguments))
+            with self.state.watching():
+                result = copied(method.run(arguments))
+            self.reassigned |= self.state.reassigned()
+            return result
         finally:
             self.state.restore()
 
@@ -73,9 +81,11 @@ class Survey:
         results = []
         for number, example in enumerate(method.examples, 1):
             try:
-                results.append(copied(method.run(example)))
-                if reassigned := self.state.reassigned():
-                    _refuse_state(method, reassigned, results[-1], method.run(example))
+                with self.state.watching():
+                    results.append(copied(method.run(example)))
+                if first := self.state.reassigned():
+                    self.reassigned |= first
+                    self._refuse_state(method, example, results[-1], first)
             except Exception as error:
                 if isinstance(error, ExportError):
                     raise
@@ -83,6 +93,50 @@ class Survey:
             finally:
                 self.state.restore()
         return results
+
+    def _refuse_state(self, method: Method, example: Arguments, result: Any, reassigned: dict[str, Any]) -> None:
+        """An attribute may hold what a call left over, as long as the next call's result does not depend on it.
+
+        A count of the calls is refused in any case, since it may matter only much later.
+        """
+        is_same = _agree(result, method.run(example))
+        again = self.state.reassigned()
+        counts = [path for path, value in reassigned.items() if type(value) is int and again.get(path) != value]
+        if counts or not is_same:
+            raise ExportError(f"{method.name}() {keeps_state(counts or reassigned)}")
+
+    def _reads_order(self, shapes: Shapes) -> bool:
+        """Whether a method's results depend on the order of the keys in its arguments."""
+        method = shapes.method
+        for example, result in zip(method.examples, self._results[method.name], strict=True):
+            if any(nested.dicts(value) for value in example.values()):
+                reordered = copied(example)
+                for mapping in nested.dicts(list(reordered.values())).values():
+                    key = next(iter(mapping))
+                    mapping[key] = mapping.pop(key)
+                try:
+                    if not _agree(result, self.run(method, reordered)):
+                        return True
+                except Exception:
+                    return True
+        return False
+
+    def history(self, cases: list[Case]) -> list[Case]:
+        """If calls leave anything behind in the model, calls to make one after another on one model."""
+        if not self.reassigned and not self.state.written:
+            return []
+        examples = [case for case in cases if case.changed is None]
+        calls = [case._replace(arguments=with_other_values(case.arguments)) for case in examples] + cases + examples
+        history = []
+        try:
+            for case in calls:
+                result = copied(case.shapes.method.run(case.arguments))
+                history.append(case._replace(expected=nested.flattened(result, case.shapes.counters)))
+        except Exception:
+            pass  # The model does not take these calls in a row.
+        finally:
+            self.state.restore()
+        return history
 
     def _trace(self, shapes: Shapes, arguments: Arguments) -> Trace:
         while True:
@@ -185,12 +239,20 @@ class Survey:
                 )
 
 
-def _refuse_state(method: Method, reassigned: list[str], first: Any, second: Any) -> None:
-    """An attribute may hold what a call left over, as long as the next call's result does not depend on it."""
-    ours, theirs = nested.tensors(first), nested.tensors(second)
-    pairs = zip(ours, theirs, strict=False)
-    if len(ours) != len(theirs) or not all(a.shape == b.shape and a.allclose(b, equal_nan=True) for a, b in pairs):
-        raise ExportError(
-            f"{method.name}() keeps state between calls by assigning to {', '.join(reassigned[:4])}; pass the state in "
-            "and return it, or write it into a buffer in place"
-        )
+def _agree(first: Any, second: Any) -> bool:
+    """Whether two results hold the same tensors."""
+    ours, theirs = (
+        {path: leaf for path, leaf in nested.walk(result) if isinstance(leaf, torch.Tensor)}
+        for result in (first, second)
+    )
+    return ours.keys() == theirs.keys() and all(
+        (a := ours[path]).shape == b.shape and a.dtype == b.dtype and a.allclose(b, equal_nan=True)
+        for path, b in theirs.items()
+    )
+
+
+def keeps_state(attributes: Iterable[str]) -> str:
+    return (
+        f"keeps state between calls by assigning to {', '.join(list(attributes)[:4])}; pass the state in and return "
+        "it, or write it into a buffer in place"
+    )

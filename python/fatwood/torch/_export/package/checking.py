@@ -19,7 +19,7 @@ import fatwood as fw
 from fatwood._errors import ExportError
 from fatwood.torch._export import nested
 from fatwood.torch._export.calls.examples import copied
-from fatwood.torch._export.calls.survey import Case, Survey
+from fatwood.torch._export.calls.survey import Case, Survey, keeps_state
 from fatwood.torch._export.trace.spelling import to_fatwood
 
 _TOLERANCE = 1e-4
@@ -80,15 +80,20 @@ def differences(found: Any, expected: Any) -> list[Difference]:
     return [_difference(names[path], ours[path], leaf) for path, leaf in theirs.items()]
 
 
-def answers(folder: Path, cases: list[Case], *, is_watched: bool = False) -> Iterator[dict[str, Any]]:
-    """The package's reply to each case: its `result` or `error`, and if watched its `log` and what was `running`."""
+def answers(
+    folder: Path, cases: list[Case], *, is_watched: bool = False, is_history: bool = False
+) -> Iterator[dict[str, Any]]:
+    """The package's reply to each case: its `result` or `error`, and if watched its `log` and what was `running`.
+
+    Each case gets a model of its own, unless they are a history.
+    """
     calls = []
     for case in cases:
         flat = {key: _sendable(case.shapes.flat(case.arguments, key)) for key in case.arguments}
         calls.append((case.shapes.method.name, flat, is_watched))
     with tempfile.TemporaryDirectory() as scratch:
         request, reply = Path(scratch, "request"), Path(scratch, "reply")
-        request.write_bytes(pickle.dumps(calls))
+        request.write_bytes(pickle.dumps((calls, is_history)))
         parent = os.path.dirname(os.path.dirname(fw.__file__))
         command = [sys.executable, "-B", "-P", Path(__file__).with_name("worker.py"), parent, folder, request, reply]
         process = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")  # type: ignore[arg-type]
@@ -126,7 +131,7 @@ def verify(folder: Path, survey: Survey, cases: list[Case], tolerance: float) ->
             problem = f"it fails with {reply['error']}"
         else:
             found = differences(reply["result"], case.expected)
-            wrong = [each for each in found if each.largest > (0 if each.is_exact else tolerance)]
+            wrong = _wrong(found, tolerance)
             if not wrong:
                 largest = max([largest, *(each.largest for each in found)])
                 continue
@@ -136,7 +141,30 @@ def verify(folder: Path, survey: Survey, cases: list[Case], tolerance: float) ->
             f"the exported package does not match torch on {case.label}: {problem}. The first module that differs is "
             f"{culprit}"
         )
+    if history := survey.history(cases[:required]):
+        _verify_history(folder, survey, history, tolerance)
     return largest
+
+
+def _verify_history(folder: Path, survey: Survey, history: list[Case], tolerance: float) -> None:
+    """The package must keep from call to call whatever torch's model keeps."""
+    for case, reply in zip(history, answers(folder, history, is_history=True), strict=True):
+        if "error" in reply:
+            return  # The two models' states may differ from here on.
+        if wrong := _wrong(differences(reply["result"], case.expected), tolerance):
+            cause = (
+                keeps_state(survey.reassigned)
+                if survey.reassigned
+                else "keeps state that the package does not, say in two attributes that view the same memory"
+            )
+            raise ExportError(
+                f"after other calls, the exported package does not match torch on {case.shapes.method.name}(): "
+                f"{wrong[0].output} {wrong[0].detail}. The model {cause}"
+            )
+
+
+def _wrong(found: list[Difference], tolerance: float) -> list[Difference]:
+    return [each for each in found if each.largest > (0 if each.is_exact else tolerance)]
 
 
 def _first_to_differ(folder: Path, survey: Survey, case: Case, tolerance: float) -> str:

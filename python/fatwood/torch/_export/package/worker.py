@@ -5,6 +5,7 @@ Usage: worker.py FATWOOD_PARENT PACKAGE REQUEST REPLY
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import os
 import pickle
@@ -40,10 +41,10 @@ def _watch(model: Any, log: list[tuple[str, Any]], running: list[str]) -> None:
                 vars(module)[key] = watched(path, getattr(module, key))
 
 
-def _answer(package: Any, method: str, arguments: dict[str, Any], is_watched: bool) -> dict[str, Any]:
+def _answer(load: Callable[[], Any], method: str, arguments: dict[str, Any], is_watched: bool) -> dict[str, Any]:
     reply: dict[str, Any] = {"log": [], "running": []}
     try:
-        model = package.load()
+        model = load()
         if is_watched:
             _watch(model, reply["log"], reply["running"])
         reply["result"] = _plain((model if method == "forward" else getattr(model, method))(**arguments))
@@ -61,8 +62,10 @@ def main(parent: str, folder: str, request: str, reply: str) -> None:
     sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
     with open(request, "rb") as source, open(reply, "wb") as target:
-        for call in pickle.load(source):
-            pickle.dump(_answer(package, *call), target)
+        calls, is_history = pickle.load(source)
+        load = functools.cache(package.load) if is_history else package.load
+        for call in calls:
+            pickle.dump(_answer(load, *call), target)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import os
@@ -17,6 +18,7 @@ _OURS = os.path.dirname(fatwood.__file__) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _TORCH_LAYERS = os.path.join(_TORCH, "nn", "modules", "")
 _PLUMBING = (_OURS, *(_TORCH_LAYERS + file for file in ("module.py", "container.py")), "<frozen")
+_PLUMBING += (contextlib.__file__,)
 
 
 def model_frames(until: FrameType | None) -> Iterator[FrameType]:

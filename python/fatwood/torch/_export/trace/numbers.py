@@ -135,7 +135,12 @@ def _are_numbers(*operands: object) -> bool:
 
 
 def _computed(function: Callable[..., Any], spell: Callable[..., Node], *operands: Any) -> Any:
-    value = function(*map(plain, operands))
+    try:
+        value = function(*map(plain, operands))
+    except (ArithmeticError, ValueError):  # The model may catch it, and go on along a path for these values.
+        for operand in filter(is_traced, operands):
+            operand.pinned()
+        raise
     traced = next(filter(is_traced, operands), None)
     return value if traced is None else traced.recorder.number(spell(*map(_node, operands)), value)
 
@@ -146,6 +151,8 @@ def traced_function(function: Callable[..., Any], spelling: str) -> Callable[...
     def traced(*args: Any, **kwargs: Any) -> Any:
         if kwargs or not any(map(is_traced, args)) or not _are_numbers(*args):
             return function(*args, **kwargs)
+        if function in (max, min) and len({type(plain(arg)) for arg in args}) > 1:
+            return function(*args)  # The winner decides the type, which later code relies on. So this is a branch.
         return _computed(function, lambda *nodes: call(spelling, *nodes), *args)
 
     return traced
@@ -163,6 +170,8 @@ def _arithmetic(method: str, is_reflected: bool) -> Callable[[Number, Any], Any]
         is_int = type(other) is int and type(self.value) is int
         if is_int and other == _NEUTRAL.get(symbol) and (not is_reflected or symbol in ("+", "*")):
             return self
+        if symbol == "**" and type(plain(left)) is not float and type(plain(right)) is int:
+            operator.ge(right, 0)  # A guard, since a negative power of an integer is a float.
         return _computed(function, lambda *nodes: binary(symbol, *nodes), left, right)
 
     return apply

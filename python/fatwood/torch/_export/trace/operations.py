@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -45,7 +47,29 @@ class Operations(TorchFunctionMode):
         self._lowering: list[tuple[Any, str]] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.operate(func, args, kwargs or {})
+        with self.guarding_errors(args, kwargs):
+            return self.operate(func, args, kwargs or {})
+
+    @contextmanager
+    def guarding_errors(self, *arguments: Any) -> Iterator[None]:
+        """A model that catches an operation's error takes a branch, on whatever made the operation fail."""
+        recorder = self.recorder
+        try:
+            yield
+        except (RuntimeError, IndexError, ValueError) as error:
+            with recorder.paused():
+                for _, leaf in nested.walk(arguments):
+                    if numbers.is_traced(leaf):
+                        leaf.pinned()
+                    elif recorder.variable_of(leaf) is not None:
+                        self._pin_sizes(leaf)
+                        if not leaf.is_floating_point() or isinstance(error, torch.linalg.LinAlgError):
+                            self.refuse("catching an error that may depend on a tensor's values")
+            raise
+
+    def _pin_sizes(self, tensor: Any) -> None:
+        for dim in range(tensor.ndim):
+            self.recorder.size(tensor, dim).pinned()
 
     def operate(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         operation = Operation.of(function)
@@ -102,6 +126,8 @@ class Operations(TorchFunctionMode):
             return recorder.number(call(attribute(node, "numel")), count) if node.form == "var" else count
         if key in ("__bool__", "is_nonzero"):
             return recorder.bind(call("bool", recorder.node(tensor)), bool(tensor))
+        if (key == "tolist" or key in _ESCAPES) and id(tensor) in recorder.tree.written:
+            recorder.borrow(tensor)
         if key == "tolist":
             return self._to_list(tensor)
         if key in _ESCAPES or key in _UNTRACEABLE:
@@ -132,8 +158,7 @@ class Operations(TorchFunctionMode):
         recorder = self.recorder
         if recorder.variable_of(tensor) is None:
             return tensor.tolist()
-        for dim in range(tensor.ndim):
-            recorder.size(tensor, dim).pinned()
+        self._pin_sizes(tensor)
         recorder.add(assign((var := Var("list", "values")).node, call(attribute(recorder.node(tensor), "tolist"))))
         return nested.rebuilt(tensor.tolist(), lambda path, value: recorder.bind(index(var.node, *path), value))
 

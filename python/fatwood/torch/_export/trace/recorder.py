@@ -36,7 +36,10 @@ class Call:
     module: Any
     frame: FrameType | None
     signature: tuple[Any, ...] = ()
-    """All that the code could learn of its arguments without a guard: structure, constants, dtypes and ranks."""
+    """All that the code could learn of its arguments without a guard: structure, constants, dtypes and ranks.
+
+    The module's plain attributes count too, since its caller may have set them.
+    """
     result: tuple[Any, ...] = ()
     """The same of its result, and of its arguments afterwards."""
     inputs: dict[nested.Path, Var] = dataclasses.field(default_factory=dict)
@@ -73,7 +76,7 @@ class Recorder:
         self.is_open = True
         self.pins: Pins = {}
         self._tensors = WeakIdKeyDictionary()
-        self._views: dict[Any, dict[tuple[Any, ...], Var]] = {}
+        self._views: dict[Any, dict[tuple[Any, ...], list[Var]]] = {}
         """The variables by their memory, since `Variable(x)` and the like make a new object that no mode sees."""
         self._constants: list[tuple[Call, int, Any, int]] = []
 
@@ -145,7 +148,8 @@ class Recorder:
     def track(self, tensor: Any, var: Var) -> None:
         self._tensors[tensor] = var
         if tensor.layout == torch.strided and tensor.numel():
-            self._views.setdefault(StorageWeakRef(tensor.untyped_storage()), {})[_geometry(tensor)] = var
+            views = self._views.setdefault(StorageWeakRef(tensor.untyped_storage()), {})
+            views.setdefault(_geometry(tensor), []).append(var)
 
     def bind(self, expression: Node, result: Any, *, has_effect: bool = False) -> Any:
         """Records that `result` is what the expression gives, and returns it with its numbers traced."""
@@ -185,7 +189,11 @@ class Recorder:
             current = self.current
             if id(tensor) in self.tree.objects:
                 source = tensor
-            elif var := self._views.get(StorageWeakRef(tensor.untyped_storage()), {}).get(_geometry(tensor)):
+            elif views := self._views.get(StorageWeakRef(tensor.untyped_storage()), {}).get(_geometry(tensor)):
+                # It may stand for any of them, and `x[:512]` is all of `x` only at some sizes.
+                var, *others = dict.fromkeys(views)
+                for other in others:
+                    self.guard(call("fw.equal", var.node, other.node))
                 self.track(tensor, var)
                 return var
             else:

@@ -79,6 +79,8 @@ def _rrelu(
 
 
 def _pack(padded: Any, lengths: Any, batch_first: bool) -> Any:
+    if not ((lengths[:-1] >= lengths[1:]).all() & (lengths[-1] > 0)):
+        return NotImplemented  # Torch raises.
     padded = padded.transpose(0, 1) if batch_first else padded
     is_present = torch.arange(lengths[0].item())[:, None] < lengths
     return padded[: is_present.size(0)][is_present], is_present.sum(1)
@@ -114,6 +116,7 @@ RULES: dict[str, Rule] = {
     "fmax": lambda first, second: torch.where((first > second) | second.isnan(), first, second),
     "fmin": lambda first, second: torch.where((first < second) | second.isnan(), first, second),
     "data": lambda tensor: tensor.detach(),
+    "nbytes": lambda tensor: tensor.numel() * tensor.element_size(),
     "__len__": lambda tensor: int(tensor.size(0)),
     "__int__": lambda tensor: int(tensor.item()),
     "__index__": lambda tensor: int(tensor.item()),

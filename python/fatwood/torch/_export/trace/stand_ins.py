@@ -59,7 +59,7 @@ _BUILT_INS = {"len": _len, "max": _extreme(max), "min": _extreme(min)}
 _BUILT_INS |= {"int": _conversion(int), "float": _conversion(float)}
 _FUNCTIONS = {
     key: traced_function(getattr(math, key), f"math.{key}")
-    for key in "sqrt isqrt log log2 log10 log1p exp pow gcd lcm sin cos tan tanh fabs".split()
+    for key in "sqrt isqrt log log2 log10 log1p exp pow gcd lcm sin cos tan tanh fabs isnan isinf isfinite".split()
 }
 _MATH = types.SimpleNamespace(**vars(math) | _FUNCTIONS)
 _BY_ORIGINAL = {id(math): _MATH} | {id(getattr(math, key)): function for key, function in _FUNCTIONS.items()}

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import enum
+import functools
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 from unittest import mock
 
+import numpy as np
 import torch
 
 from fatwood.torch._export import layers, nested
@@ -78,7 +80,7 @@ class Tracer:
             if not is_ours() or id(module) not in self.tree.objects or module is recorder.current.module:
                 return call_module(module, *args, **kwargs)
             if id(module) in self.layers:
-                with recorder.paused():
+                with operations.guarding_errors(args, kwargs), recorder.paused():
                     result = self._call_layer(recorder, call_module, module, args, kwargs)
                 if result is not NotImplemented:
                     return result
@@ -132,6 +134,7 @@ class Tracer:
             caller, callee = recorder.current, Call(module, sys._getframe())
             arguments = _by_name(module, args, kwargs)
             callee.signature, callee.inputs = _describe(recorder, arguments, {})
+            callee.signature += _settings(vars(module).items())
             given = nested.tensors(arguments)
             callee.borrowed = {
                 id(tensor): caller.borrowed[id(tensor)] for tensor in given if id(tensor) in caller.borrowed
@@ -145,6 +148,7 @@ class Tracer:
                 result = _distinct(recorder, result, set(callee.inputs.values()))
                 known = {var: path for path, var in callee.inputs.items()}
                 callee.result, outputs = _describe(recorder, {"return": result, **arguments}, known)
+                callee.result += _settings(vars(module).items())
                 callee.has_effect |= versions != [version(tensor) for tensor in held]
                 recorder.add(Node("return", None, (ports(outputs),)))
                 returned = set(outputs.values())
@@ -198,10 +202,28 @@ def _describe(
             fact = repr(leaf)
         elif isinstance(leaf, torch.nn.Module):
             fact = id(leaf)
+        elif isinstance(leaf, np.ndarray | np.generic):
+            fact = leaf.dtype, leaf.shape, leaf.tobytes()
         elif callable(leaf):
-            fact = getattr(leaf, "__code__", getattr(leaf, "__name__", fact))
+            fact = _function(leaf)
         facts.append((path, fact))
     return tuple(facts), found
+
+
+def _settings(items: Iterable[tuple[Any, Any]]) -> tuple[Any, ...]:
+    """The plain values among attributes or variables. Code may read them, or leave them to be read, with no guard."""
+    return tuple((key, repr(value)) for key, value in items if type(value) in (bool, int, float, str))
+
+
+def _function(function: Any) -> object:
+    """What tells one function from another."""
+    if isinstance(function, functools.partial):
+        return _function(function.func), _settings([*enumerate(function.args), *function.keywords.items()])
+    held = []
+    for cell in getattr(function, "__closure__", None) or ():
+        with suppress(ValueError):  # The variable has no value yet.
+            held.append(cell.cell_contents)
+    return getattr(function, "__code__", getattr(function, "__name__", type(function))), _settings(enumerate(held))
 
 
 def _distinct(recorder: Recorder, result: Any, inputs: set[Var]) -> Any:
