@@ -38,6 +38,7 @@ mod recurrent;
 mod reduce;
 #[cfg(feature = "python")]
 mod resample;
+mod simd;
 
 pub use attention::{AttentionOptions, scaled_dot_product_attention};
 pub use conv::{
@@ -62,12 +63,13 @@ pub(crate) mod internal {
     pub(crate) use super::create::internal::*;
     pub(crate) use super::elementwise::internal::*;
     pub(crate) use super::index::internal::*;
-    pub(crate) use super::kernel::promote;
+    pub(crate) use super::kernel::{FusedActivation, Fusion, promote};
     pub(crate) use super::matmul::internal::*;
     pub(crate) use super::norm::internal::*;
     pub(crate) use super::recurrent::internal::*;
     pub(crate) use super::reduce::internal::*;
     pub(crate) use super::resample::internal::*;
+    pub(crate) use super::simd::{limit as limit_simd, names as simd_levels};
     pub(crate) use super::{AttentionOptions, Operand, PadMode};
 }
 

@@ -1,4 +1,4 @@
-//! Settings of the whole process: the number of threads, and the random seed.
+//! Settings of the whole process: the number of threads, the instruction set and the random seed.
 
 use pyo3::prelude::*;
 
@@ -15,6 +15,18 @@ pub(super) fn get_num_threads() -> usize {
 #[pyfunction]
 pub(super) fn set_num_threads(count: isize) -> PyResult<()> {
     Ok(crate::set_num_threads(count.try_into().unwrap_or(0))?)
+}
+
+/// For tests: the instruction sets that this processor has kernels for, the fastest first.
+#[pyfunction]
+pub(super) fn simd_levels() -> Vec<&'static str> {
+    crate::ops::internal::simd_levels()
+}
+
+/// For tests: makes the whole process use one of `simd_levels()`. No operation may be running.
+#[pyfunction]
+pub(super) fn limit_simd(level: &str) -> PyResult<()> {
+    Ok(crate::ops::internal::limit_simd(level)?)
 }
 
 /// Makes the layers and random tensors that are defined from here on repeatable, in whatever order they are read.

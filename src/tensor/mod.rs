@@ -36,7 +36,7 @@ pub(crate) use dtype::{BoolByte, Number, Spelling, with_number};
 pub(crate) use geometry::{Geometry, Shape, byte_len, resolve_dim};
 pub(crate) use handle::Role;
 pub(crate) use initializer::{Fill, Initializer};
-pub(crate) use kernels::{cast, concat_shape, gather, overflow, transpose};
+pub(crate) use kernels::{cast, concat_shape, gather, overflow};
 pub(crate) use memory::{
     Allocation, CACHE_LINE, HUGE_PAGE, LateCheck, MemorySpace, RawSlice, STACK_BUFFER_BYTES, Scratch, Storage, Threads,
     prefetch, reserved,

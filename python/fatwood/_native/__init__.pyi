@@ -54,19 +54,24 @@ __all__ = [
     "from_numpy",
     "full",
     "full_like",
+    "fused_conv",
+    "fused_linear",
     "get_num_threads",
     "initial",
     "is_available",
+    "limit_simd",
     "manual_seed",
     "move_module",
     "ones",
     "ones_like",
+    "quantize_input_of",
     "rand",
     "randn",
     "require_memory",
     "set_gradient_guard",
     "set_metaclass",
     "set_num_threads",
+    "simd_levels",
     "swap_torch_scope",
     "synchronize",
     "tensor",
@@ -327,6 +332,22 @@ def initial(
 def manual_seed(seed: int) -> None: ...
 def get_num_threads() -> int: ...
 def set_num_threads(count: int) -> None: ...
+def simd_levels() -> list[str]: ...
+def limit_simd(level: str) -> None: ...
+def fused_linear(
+    input: Tensor, weight: Tensor, bias: Tensor | None, add: Tensor | None, activation: str | None
+) -> Tensor: ...
+def fused_conv(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    dims: int,
+    options: tuple[Any, ...],
+    norm: tuple[Any, ...] | None,
+    add: Tensor | None,
+    activation: str | None,
+) -> Tensor: ...
+def quantize_input_of(weight: Tensor, enabled: bool) -> None: ...
 def adopt_arrays(values: tuple[Any, ...]) -> tuple[Any, ...]: ...
 def from_numpy(array: npt.NDArray[Any]) -> Tensor: ...
 def from_dlpack(source: Any) -> Tensor: ...

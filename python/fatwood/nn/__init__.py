@@ -23,6 +23,7 @@ from fatwood.nn._activations import (
 from fatwood.nn._attention import MultiheadAttention
 from fatwood.nn._conv import Conv1d, Conv2d
 from fatwood.nn._dicts import ModuleDict, ParameterDict
+from fatwood.nn._fused import fused, quantize_activations
 from fatwood.nn._linear import Embedding, Linear
 from fatwood.nn._lists import ModuleList, ParameterList, Sequential
 from fatwood.nn._module import Module
@@ -53,7 +54,7 @@ __all__ = [
     "ReflectionPad3d", "ReplicationPad1d", "ReplicationPad2d", "ReplicationPad3d", "Sequential", "SiLU", "Sigmoid",
     "Softmax", "Softmax2d", "Softmin", "Softplus", "Softshrink", "Softsign", "Tanh", "Tanhshrink", "Threshold",
     "Unflatten", "Unfold", "Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad1d", "ZeroPad2d",
-    "ZeroPad3d", "functional",
+    "ZeroPad3d", "functional", "fused", "quantize_activations",
 ]  # fmt: skip
 __all__ += [
     "BCELoss", "BCEWithLogitsLoss", "CosineSimilarity", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss",

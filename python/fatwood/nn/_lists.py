@@ -6,6 +6,7 @@ from _collections_abc import Mapping  # Python has loaded this already, and `col
 
 from fatwood._errors import InvalidIndexError, InvalidTypeError
 from fatwood._native import Parameter, Tensor
+from fatwood.nn._fused import fused
 from fatwood.nn._module import Module
 from fatwood.nn._tree import MODULE, PARAMETER, type_name
 
@@ -189,6 +190,4 @@ class Sequential(_List):
         return Sequential(*self, *other) if isinstance(other, Sequential) else NotImplemented
 
     def forward(self, input: Any) -> Any:
-        for module in self:
-            input = module(input)
-        return input
+        return fused(input, *self)

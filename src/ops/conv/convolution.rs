@@ -1,9 +1,9 @@
-//! Convolution, as a product of the weights and the input's patches (im2col), a tile at a time.
+//! Checks a convolution, and picks its kernel.
 
 use super::patches::PatchMap;
 use super::window::{Window, WindowAxes, split_shape, volumes};
 use crate::error::{Error, Result, bail};
-use crate::ops::kernel::{Real, compute_dtype, dense_floats, layer_parameter, slice_of, volume, with_real};
+use crate::ops::kernel::{Epilogue, Fusion, compute_dtype, dense_floats, layer_parameter, slice_of, volume};
 use crate::ops::matmul::{KERNEL_WIDTH, Matrix, MatrixBatch, PanelBuffers, tiles, weight_matrices};
 use crate::parallel;
 use crate::tensor::{Array, Scratch, Tensor};
@@ -20,7 +20,7 @@ pub(crate) enum ConvPadding {
     Same,
 }
 
-/// Convolves over as many dimensions as `window` has. The result has the dtype of `input`.
+/// Convolves over as many dimensions as `window` has, in the dtype of `input`, and then does what `fusion` says.
 pub(crate) fn conv(
     input: &Tensor,
     weight: &Tensor,
@@ -28,6 +28,7 @@ pub(crate) fn conv(
     window: &Window,
     padding: &ConvPadding,
     groups: usize,
+    fusion: &Fusion<'_>,
 ) -> Result<Array> {
     let (input, weight) = (dense_floats(input)?, weight_matrices(weight)?);
     let ConvShapes { outputs, width, axes, shape } =
@@ -35,11 +36,13 @@ pub(crate) fn conv(
     let bias = bias.map(|bias| layer_parameter("bias", bias, &[outputs], &input)).transpose()?;
     let weight = weight.reshaped(&[outputs, width * volumes(&axes)[2]])?;
     let planes = input.clone().cast(compute_dtype(input.dtype()))?.contiguous()?;
-    let result = with_real!(input.dtype(), T => Array::compute(&shape, |output: &mut [T]| {
-        let bias = bias.as_ref().map(slice_of);
-        Convolution { input: slice_of(&planes), weight: &weight, bias, axes, groups, width }.run(output)
-    }));
-    result?.cast(input.dtype())
+    let convolution = Convolution { input: &planes, weight: &weight, axes, groups, width };
+    fusion.run(
+        (&shape, shape.len() - window.stride.len() - 1, input.dtype()),
+        bias.as_ref(),
+        |epilogue, output| convolution.run(epilogue, output),
+        |bias, output| convolution.run_wide(bias, output),
+    )
 }
 
 struct ConvShapes {
@@ -93,69 +96,65 @@ pub(super) fn weight_mismatch(input: &[usize], weight: &[usize], groups: usize) 
     Error::Value(message).with_values(weight, input)
 }
 
-struct Convolution<'a, T> {
-    input: &'a [T],
-    weight: &'a MatrixBatch,
-    bias: Option<&'a [T]>,
-    axes: WindowAxes,
-    groups: usize,
+/// A convolution whose shapes fit. The weights are a matrix with a row for each output channel.
+pub(super) struct Convolution<'a> {
+    /// Row-major, in the type of the result.
+    pub input: &'a Array,
+    pub weight: &'a MatrixBatch,
+    pub axes: WindowAxes,
+    pub groups: usize,
     /// The input channels of a group.
-    width: usize,
+    pub width: usize,
 }
 
-impl<T: Real> Convolution<'_, T> {
-    fn run(&self, output: &mut [T]) -> Result<()> {
-        let [plane, positions, taps] = volumes(&self.axes);
-        let is_pointwise = self.width == 0
-            || taps == 1 && self.axes.iter().all(|axis| (axis.stride, axis.positions) == (1, axis.extent));
-        let outputs = self.weight.shape()[0] / self.groups;
+impl Convolution<'_> {
+    /// The output channels of a group.
+    pub fn outputs(&self) -> usize {
+        self.weight.shape()[0] / self.groups
+    }
+
+    /// Whether each row of weights is contiguous, also once it is converted.
+    pub fn has_contiguous_rows(&self) -> bool {
+        self.weight.strides()[1] == 1 && self.weight.strides()[0].unsigned_abs() > 1
+    }
+
+    fn run(&self, epilogue: &Epilogue<'_>, output: &mut [f32]) -> Result<()> {
+        if self.suits_depthwise() {
+            self.depthwise(epilogue, output)
+        } else if self.is_pointwise() && volumes(&self.axes)[0] == 1 && self.has_contiguous_rows() {
+            self.by_dots(epilogue, output)
+        } else if self.suits_winograd() {
+            self.by_winograd(epilogue, output)
+        } else {
+            self.by_panels(epilogue, output)
+        }
+    }
+
+    /// In float64: the `gemm` crate multiplies the weights by the patches of one channel at a time.
+    fn run_wide(&self, bias: Option<&[f64]>, output: &mut [f64]) -> Result<()> {
+        let ([plane, positions, taps], outputs) = (volumes(&self.axes), self.outputs());
         let cost = volume(&[output.len() / outputs, outputs + 16, self.width, taps]);
-        let size = tile_size([outputs, positions], output.len(), parallel::threads_for(cost));
-
-        let tasks = tiles(output, [outputs, positions], size);
+        let tasks = tiles(output, [outputs, positions], [outputs, TILE_POSITIONS]);
         parallel::compute(tasks, cost, |(space, patches): &mut (PanelBuffers, Scratch), mut tile| {
-            let (rows, positions) = tile.ranges();
-            let first = tile.batch % self.groups * outputs;
-            let rows = first + rows.start..first + rows.end;
-            for (line, row) in tile.lines().zip(rows.clone()) {
-                line.fill(self.bias.map_or(T::zero(), |bias| bias[row]));
+            let (first, positions) = (tile.batch % self.groups * outputs, tile.ranges().1);
+            for (line, row) in tile.lines().zip(first..) {
+                line.fill(bias.map_or(0.0, |bias| bias[row]));
             }
-            let planes = &self.input[tile.batch * self.width * plane..][..self.width * plane];
-            if is_pointwise {
-                let weights = self.weight.panel(0, rows, 0..self.width, space)?;
-                let planes =
-                    Matrix::new(planes, positions.start as isize, [self.width, positions.len()], [plane as isize, 1]);
-                tile.multiply(weights, planes, T::one(), true);
-                return Ok(());
-            }
-
             // Every channel has its padding in the same spots, so those are zeroed once.
             let (map, per_channel) = (PatchMap::new(&self.axes, positions.clone()), taps * positions.len());
-            let step = self.width.div_ceil(self.width.div_ceil(PATCHES.div_ceil(per_channel)).max(1)).max(1);
-            let patches = patches.slice::<T>(step * per_channel)?;
-            patches.fill(T::zero());
-            for (planes, first) in planes.chunks(step * plane).zip((0..).step_by(step * taps)) {
+            let step = PATCHES.div_ceil(per_channel);
+            let patches = patches.slice::<f64>(step * per_channel)?;
+            patches.fill(0.0);
+            let planes = &slice_of::<f64>(self.input)[tile.batch * self.width * plane..][..self.width * plane];
+            for (planes, done) in planes.chunks(step * plane).zip((0..).step_by(step * taps)) {
                 for (plane, patches) in planes.chunks(plane).zip(patches.chunks_mut(per_channel)) {
                     map.gather(plane, patches);
                 }
                 let depth = planes.len() / plane * taps;
-                let weights = self.weight.panel(0, rows.clone(), first..first + depth, space)?;
-                tile.multiply(weights, Matrix::row_major(patches, [depth, positions.len()]), T::one(), true);
+                let weights = self.weight.panel(0, first..first + outputs, done..done + depth, space)?;
+                tile.multiply(weights, Matrix::row_major(patches, [depth, positions.len()]), 1.0, true);
             }
             Ok(())
         })
     }
-}
-
-/// Each tile lays out its patches and reads its weights, so channels are split only if positions are few.
-fn tile_size([outputs, positions]: [usize; 2], total: usize, threads: usize) -> [usize; 2] {
-    let (matrices, across) = (total / outputs / positions, positions.div_ceil(TILE_POSITIONS));
-    let mut down = 1;
-    while threads > 1 && outputs / down >= 64 && matrices * across * down < 4 * threads {
-        if (matrices * across * down).is_multiple_of(threads) {
-            break;
-        }
-        down += 1;
-    }
-    [outputs.div_ceil(down), positions.div_ceil(across).next_multiple_of(16)]
 }

@@ -3,12 +3,15 @@
 #[cfg(feature = "python")]
 mod blocks;
 mod convolution;
+mod depthwise;
 mod options;
+mod panels;
 mod patches;
 mod pool;
 #[cfg(feature = "python")]
 mod transposed;
 mod window;
+mod winograd;
 
 pub use options::{AvgPoolOptions, ConvOptions, MaxPoolOptions};
 

@@ -5,6 +5,7 @@ use super::pool::{Divisor, Pooling};
 use super::window::Window;
 use super::{convolution, pool};
 use crate::error::Result;
+use crate::ops::kernel::Fusion;
 use crate::tensor::{Array, Tensor};
 
 /// The options of [`conv1d`](super::conv1d) and [`conv2d`](super::conv2d), over `N` dimensions.
@@ -54,7 +55,7 @@ impl<const N: usize> ConvOptions<N> {
     pub(super) fn conv(self, input: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Array> {
         let window = Window { stride: self.stride.into(), dilation: self.dilation.into() };
         let padding = self.padding.map_or(ConvPadding::Same, |amounts| ConvPadding::Each(amounts.into()));
-        convolution::conv(input, weight, bias, &window, &padding, self.groups)
+        convolution::conv(input, weight, bias, &window, &padding, self.groups, &Fusion::default())
     }
 }
 

@@ -2,8 +2,9 @@
 
 use super::window::{Window, WindowAxis, split_shape};
 use crate::error::{Result, bail};
-use crate::ops::kernel::{ComputeType, Real, dense_floats, map_rows, update_slice_with, volume, with_real};
-use crate::tensor::{Array, Number, Tensor, reserved};
+use crate::ops::kernel::{ComputeType, Real, dense_floats, map_rows, sum_of, update_slice_with, volume, with_real};
+use crate::ops::simd::{Simd, Strided, with_simd, with_stride};
+use crate::tensor::{Array, DType, Number, Tensor, reserved};
 
 /// Which elements give each result. It has one entry for each dimension that is pooled.
 pub(crate) enum Pooling {
@@ -72,6 +73,8 @@ struct PoolPlan {
     deep: Vec<PoolRange>,
     down: Vec<PoolRange>,
     across: Vec<PoolRange>,
+    /// The window along the rows, if it slides.
+    sliding: Option<WindowAxis>,
 }
 
 fn ranges(count: usize, range: impl Fn(usize) -> PoolRange) -> Result<Vec<PoolRange>> {
@@ -89,6 +92,7 @@ impl PoolPlan {
             Pooling::Adaptive(sizes) => sizes.len(),
         };
         let (batch, channels, extents) = split_shape(input.shape(), dims)?;
+        let mut sliding = None;
         let [deep, down, across] = match pooling {
             Pooling::Sliding { kernel, padding, window, ceil_mode } => {
                 if padding.iter().zip(kernel).any(|(&padding, &kernel)| padding > kernel / 2) {
@@ -96,6 +100,7 @@ impl PoolPlan {
                 }
                 let padding: Vec<_> = padding.iter().map(|&amount| [amount; 2]).collect();
                 let axes = window.over(input.shape(), kernel, &padding, *ceil_mode)?;
+                sliding = Some(axes[2]);
                 axes.map(|axis| ranges(axis.positions, |out| PoolRange::sliding(&axis, out)))
             }
             Pooling::Adaptive(_) if extents.contains(&0) => {
@@ -111,7 +116,7 @@ impl PoolPlan {
         let shape = [batch, &[channels], &[deep.len(), down.len(), across.len()][3 - dims..]].concat();
         let (plane, width) = (extents.iter().product(), extents[dims - 1]);
         let height = dims.checked_sub(2).map_or(1, |dim| extents[dim]);
-        Ok(Self { input, shape, plane, width, height, deep, down, across })
+        Ok(Self { input, shape, plane, width, height, deep, down, across, sliding })
     }
 
     /// Where in a plane each row of a window starts.
@@ -125,8 +130,7 @@ impl PoolPlan {
         &self,
         kernel: impl Fn(&[T], [PoolRange; 2], &mut [T], &mut [O]) + Sync,
     ) -> Result<Array> {
-        let result = (&self.shape[..], volume(&[self.deep.len(), self.down.len(), self.across.len()]));
-        map_rows(&self.input, self.plane, result, |scratch, _, plane, output: &mut [O]| {
+        map_rows(&self.input, self.plane, self.result(), |scratch, _, plane, output: &mut [O]| {
             let space = scratch.slice(self.width)?;
             for (output, &deep) in output.chunks_mut(self.down.len() * self.across.len()).zip(&self.deep) {
                 for (row, &down) in output.chunks_mut(self.across.len()).zip(&self.down) {
@@ -135,6 +139,34 @@ impl PoolPlan {
             }
             Ok(())
         })
+    }
+
+    /// Fills a plane of the result with the greatest elements of a window that slides along the rows as `across` says.
+    #[inline(always)]
+    fn peaks<S: Simd, const STRIDE: usize>(&self, simd: S, across: &WindowAxis, plane: &[f32], output: &mut [f32]) {
+        for x in (0..across.positions).step_by(S::LANES) {
+            for tap in 0..across.kernel {
+                let reader = Strided::<S, STRIDE>::new(simd, across.position(x, tap), across.stride, across.extent);
+                let mut lines = output.chunks_exact_mut(across.positions);
+                for &deep in &self.deep {
+                    for (&down, line) in self.down.iter().zip(&mut lines) {
+                        let mut peak = if tap == 0 { simd.splat(f32::NEG_INFINITY) } else { simd.load(&line[x..]) };
+                        for z in deep.positions() {
+                            for y in down.positions() {
+                                let start = (z * self.height + y) * self.width;
+                                peak = simd.max_or_nan(peak, reader.load(plane, start, f32::NEG_INFINITY));
+                            }
+                        }
+                        simd.store(&mut line[x..], peak);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The shape of the result, and the elements of one of its planes.
+    fn result(&self) -> (&[usize], usize) {
+        (&self.shape, volume(&[self.deep.len(), self.down.len(), self.across.len()]))
     }
 
     /// Combines each window's rows first, which vectorises, and then its columns.
@@ -158,6 +190,13 @@ impl PoolPlan {
 
 pub(crate) fn max_pool(input: &Tensor, pooling: &Pooling) -> Result<Array> {
     let plan = PoolPlan::new(input, pooling)?;
+    if let Some(across) = plan.sliding.filter(|across| across.stride <= 2 && plan.input.dtype() != DType::F64) {
+        let pooled = map_rows(&plan.input, plan.plane, plan.result(), |_, _, plane, output| {
+            with_stride!(across.stride, STRIDE => with_simd!(simd => plan.peaks::<_, STRIDE>(simd, &across, plane, output)));
+            Ok(())
+        });
+        return pooled?.cast(plan.input.dtype());
+    }
     with_real!(plan.input.dtype(), T => plan.fold(T::NEG_INFINITY, T::max_or_nan, |peak, _| peak))
 }
 
@@ -184,5 +223,15 @@ pub(crate) fn avg_pool(input: &Tensor, pooling: &Pooling, divisor: Divisor) -> R
         Divisor::ElementsAndPadding => deep.padded as f64 * (down.padded * across.padded) as f64,
         Divisor::Fixed(count) => count as f64,
     };
+    if let ([deep], [down], [across]) = (&plan.deep[..], &plan.down[..], &plan.across[..])
+        && deep.len * down.len * across.len == plan.plane
+    {
+        let count = count([*deep, *down, *across]);
+        let means = with_real!(plan.input.dtype(), T => map_rows(&plan.input, plan.plane, plan.result(), |_, _, plane, mean| {
+            mean[0] = T::of(sum_of(plane, |x: T| x) / count);
+            Ok(())
+        }));
+        return means?.cast(plan.input.dtype());
+    }
     with_real!(plan.input.dtype(), T => plan.fold(0.0, |a: T, b| a + b, |sum, ranges| sum / T::of(count(ranges))))
 }

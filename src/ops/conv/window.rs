@@ -30,7 +30,7 @@ pub(crate) struct WindowAxis {
 /// The window along the depth, the height and the width. Those that the input lacks have an extent of one.
 pub(crate) type WindowAxes = [WindowAxis; 3];
 
-const UNIT_AXES: WindowAxes = [WindowAxis { extent: 1, kernel: 1, stride: 1, dilation: 1, before: 0, positions: 1 }; 3];
+const UNIT_AXES: WindowAxes = [WindowAxis::unit(1); 3];
 
 /// The elements of a plane, the positions of the window, and the taps of the kernel.
 pub(super) fn volumes(axes: &WindowAxes) -> [usize; 3] {
@@ -117,7 +117,24 @@ impl Window {
 }
 
 impl WindowAxis {
+    /// A window of one element, which visits each of `extent`.
+    pub const fn unit(extent: usize) -> Self {
+        Self { extent, kernel: 1, stride: 1, dilation: 1, before: 0, positions: extent }
+    }
+
+    /// Whether each output reads the input at its own position alone.
+    pub fn is_unit(&self) -> bool {
+        (self.kernel, self.before, self.positions) == (1, 0, self.extent) && (self.stride == 1 || self.extent == 1)
+    }
+
+    /// The input index that `tap` reads for output `out`, unless that is in the padding.
+    #[inline(always)]
+    pub fn index(&self, out: usize, tap: usize) -> Option<usize> {
+        Some(self.position(out, tap) as usize).filter(|&index| index < self.extent)
+    }
+
     /// The input index that element `tap` of the kernel reads for output `out`. In the padding it is out of range.
+    #[inline(always)]
     pub fn position(&self, out: usize, tap: usize) -> isize {
         (out * self.stride + tap * self.dilation) as isize - self.before as isize
     }

@@ -146,19 +146,19 @@ fn hard_gate<T: Real>(x: T) -> T {
 }
 
 #[inline(always)]
-fn gelu<T: Real>(x: T) -> T {
+pub(crate) fn gelu<T: Real>(x: T) -> T {
     let tail = T::of(0.5) * (x.abs() * T::of(FRAC_1_SQRT_2)).erfc();
     x * if x < T::zero() { tail } else { T::one() - tail }
 }
 
 /// Half of one plus the tanh of a number is the sigmoid of twice that number.
 #[inline(always)]
-fn gelu_tanh<T: Real>(x: T) -> T {
+pub(crate) fn gelu_tanh<T: Real>(x: T) -> T {
     x * (T::of(2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2) * (x + T::of(0.044715) * x * x * x)).sigmoid()
 }
 
 #[inline(always)]
-fn silu<T: Real>(x: T) -> T {
+pub(crate) fn silu<T: Real>(x: T) -> T {
     x / (T::one() + (-x).exponential())
 }
 

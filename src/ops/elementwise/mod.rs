@@ -14,6 +14,7 @@ mod select;
 mod special;
 mod unary;
 
+pub(crate) use activation::{gelu, gelu_tanh, silu};
 pub(crate) use binary::{Binary, binary};
 pub(crate) use dropout::{check_probability, dropout_formula};
 #[cfg(feature = "python")]

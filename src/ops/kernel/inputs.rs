@@ -37,11 +37,22 @@ pub(crate) fn check_floats(dtype: DType) -> Result<()> {
 
 /// A layer's small tensor, such as its bias: of exactly `shape`, row-major, and in the compute dtype of `input`.
 pub(crate) fn layer_parameter(name: &str, tensor: &Tensor, shape: &[usize], input: &Array) -> Result<Array> {
+    parameter_as(name, tensor, shape, input.shape(), compute_dtype(input.dtype()))
+}
+
+/// [`layer_parameter`], given the shape of the input and the dtype.
+pub(crate) fn parameter_as(
+    name: &str,
+    tensor: &Tensor,
+    shape: &[usize],
+    input: &[usize],
+    dtype: DType,
+) -> Result<Array> {
     let value = dense_or_quantized(tensor)?;
     if value.shape() != shape {
-        let (found, input) = (value.shape(), input.shape());
+        let found = value.shape();
         let error = err!(Value, "for input of shape {input:?} the {name} must have shape {shape:?}, not {found:?}");
         return Err(error.with_values(shape, found));
     }
-    value.cast(compute_dtype(input.dtype()))?.contiguous()
+    value.cast(dtype)?.contiguous()
 }

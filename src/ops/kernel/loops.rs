@@ -203,7 +203,7 @@ vectorized! {
 
 /// Combines the accumulators of a loop pairwise. Inlined, it would lead the compiler to give that loop narrow vectors.
 #[inline(never)]
-pub(crate) fn combine_accumulators<T: Copy, const N: usize>(accumulators: &[T; N], combine: &impl Fn(T, T) -> T) -> T {
+fn combine_accumulators<T: Copy, const N: usize>(accumulators: &[T; N], combine: &impl Fn(T, T) -> T) -> T {
     let (mut accumulators, mut len) = (*accumulators, N);
     while len > 1 {
         len /= 2;

@@ -3,6 +3,15 @@
 //! Each polynomial is a minimax fit of the relative error over the stated range, lowest power first. The tests
 //! hold each function to a few units in the last place.
 
+use crate::ops::simd::Simd;
+
+/// Adding this leaves a whole number in the low bits.
+pub(crate) const ROUNDER: f32 = (3 << 22) as f32;
+/// ln 2 in two parts, of which the first has so few bits that its multiples are exact.
+const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];
+/// exp(r), for |r| up to ln 2 / 2.
+const EXP_NEAR_ZERO: [f32; 7] = [1.0, 1.0, 0.499_999_9, 0.166_664_2, 0.041_668_23, 0.008_374_848, 0.001_383_681_8];
+
 #[inline(always)]
 fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
     coefficients[..N - 1].iter().rfold(coefficients[N - 1], |sum, coefficient| sum * x + coefficient)
@@ -10,12 +19,6 @@ fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
 
 #[inline(always)]
 pub(crate) fn exp(x: f32) -> f32 {
-    /// Adding this leaves a whole number in the low bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
-    /// ln 2 in two parts, of which the first has so few bits that its multiples are exact.
-    const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];
-    /// exp(r), for |r| up to ln 2 / 2.
-    const NEAR_ZERO: [f32; 7] = [1.0, 1.0, 0.499_999_9, 0.166_664_2, 0.041_668_23, 0.008_374_848, 0.001_383_681_8];
     let power_of_two = |exponent: i32| f32::from_bits((exponent.wrapping_add(127) << 23) as u32);
 
     // Underflow is slow on some processors, and masked scores would cause it all the time.
@@ -26,8 +29,23 @@ pub(crate) fn exp(x: f32) -> f32 {
     let (doublings, whole) = (shifted - ROUNDER, shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32);
     let rest = x - doublings * LN_2[0] - doublings * LN_2[1];
     // Two steps reach the subnormals and infinity.
-    let value = polynomial(rest, NEAR_ZERO) * power_of_two(whole >> 1) * power_of_two(whole - (whole >> 1));
+    let value = polynomial(rest, EXP_NEAR_ZERO) * power_of_two(whole >> 1) * power_of_two(whole - (whole >> 1));
     if vanishes { 0.0 } else { value }
+}
+
+/// [`exp`] of a vector that has no positive lane. What would be subnormal may be zero.
+#[inline(always)]
+pub(crate) fn exp_below_zero<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    // At the floor, the power of two has the bits of zero.
+    let (x, rounder) = (simd.at_least(x, simd.splat(-88.0)), simd.splat(ROUNDER + 127.0));
+    let shifted = simd.mul_add(x, simd.splat(std::f32::consts::LOG2_E), rounder);
+    let doublings = simd.sub(shifted, rounder);
+    let rest = simd.mul_add(doublings, simd.splat(-LN_2[1]), simd.mul_add(doublings, simd.splat(-LN_2[0]), x));
+    let mut value = simd.splat(EXP_NEAR_ZERO[6]);
+    for &coefficient in EXP_NEAR_ZERO[..6].iter().rev() {
+        value = simd.mul_add(value, rest, simd.splat(coefficient));
+    }
+    simd.mul(value, simd.shift_left(shifted, 23))
 }
 
 /// For `x` that is not negative.

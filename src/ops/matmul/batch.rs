@@ -7,7 +7,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::matrix::Matrix;
 use crate::error::Result;
 use crate::ops::kernel::SliceReader;
-use crate::tensor::quant::Decoder;
+use crate::tensor::quant::{Decoder, PackedRows};
 use crate::tensor::{Array, DType, Geometry, Number, Scratch, Value, cast};
 
 /// Where a thread keeps a panel that had to be converted.
@@ -80,6 +80,15 @@ impl MatrixBatch {
 
     pub fn holds(&self, dtype: DType) -> bool {
         matches!(&self.source, MatrixData::Dense(array) if array.dtype() == dtype)
+    }
+
+    /// Its columns as they are stored, if it is one quantized matrix that kernels can read so.
+    pub fn packed_columns(&self) -> Option<PackedRows<'_>> {
+        let depth = self.shape()[0];
+        match &self.source {
+            MatrixData::Quantized(decoder) if self.strides() == [1, depth as isize] => decoder.packed_rows(depth),
+            MatrixData::Quantized(_) | MatrixData::Dense(_) => None,
+        }
     }
 
     /// A part of the `batch`th matrix: in place if it holds `T`, and otherwise converted in its own order.

@@ -6,24 +6,44 @@ use super::product::MatmulPlan;
 use crate::error::Result;
 use crate::ops::elementwise::{Binary, binary};
 use crate::ops::kernel::{
-    ComputeType, Real, compute_dtype, dense_floats, dense_or_quantized, layer_parameter, map_rows, slice_of,
-    update_slice_with, with_real,
+    ComputeType, Epilogue, Fusion, compute_dtype, dense_floats, dense_or_quantized, layer_parameter, map_rows,
+    slice_of, update_slice_with,
 };
 use crate::tensor::{Array, DType, Tensor, Value};
 
 /// `input` times the transpose of `weight`, plus `bias`. The result has the dtype of `input`.
 pub(crate) fn linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Array> {
+    fused_linear(input, weight, bias, &Fusion::default())
+}
+
+/// [`linear`], and then what `fusion` says.
+pub(crate) fn fused_linear(
+    input: &Tensor,
+    weight: &Tensor,
+    bias: Option<&Tensor>,
+    fusion: &Fusion<'_>,
+) -> Result<Array> {
     let (input, weight) = (dense_floats(input)?, weight_matrices(weight)?);
     let (outer, [outputs, depth]) = check_linear(input.shape(), &weight.geometry.shape)?;
     let bias = bias.map(|bias| layer_parameter("bias", bias, &[outputs], &input)).transpose()?;
     let left = input.clone().cast(compute_dtype(input.dtype()))?.reshape(&[outer.iter().product(), depth])?.into();
     let shape = [outer, &[outputs]].concat();
-    with_real!(input.dtype(), T => multiply::<T>(&left, &weight.transposed(), bias.as_ref(), &shape))?
-        .cast(input.dtype())
+    let plan = MatmulPlan { left: &left, right: &weight.transposed() };
+    fusion.run(
+        (&shape, shape.len() - 1, input.dtype()),
+        bias.as_ref(),
+        |epilogue, output| plan.run(epilogue, output),
+        |bias, output| plan.by_tiles(bias, output, &|_| {}),
+    )
 }
 
-fn multiply<T: Real>(left: &MatrixBatch, right: &MatrixBatch, bias: Option<&Array>, shape: &[usize]) -> Result<Array> {
-    Array::compute(shape, |output| MatmulPlan { left, right, bias: bias.map(slice_of::<T>) }.run(output))
+/// The product, in the dtype of `left`.
+fn multiply(left: &MatrixBatch, right: &MatrixBatch, shape: &[usize]) -> Result<Array> {
+    let plan = MatmulPlan { left, right };
+    if left.holds(DType::F64) {
+        return Array::compute(shape, |output| plan.by_tiles::<f64>(None, output, &|_| {}));
+    }
+    Array::compute(shape, |output| plan.run(&Epilogue::default(), output))
 }
 
 /// Torch's `matmul`, except that the dtypes may differ, and either operand may be quantized.
@@ -44,7 +64,7 @@ pub(crate) fn matmul(left: &Tensor, right: &Tensor) -> Result<Array> {
     if batch.is_empty() && left.dtype() != compute_dtype(dtype) && rows > columns.max(1) {
         let wide = right.cast(compute_dtype(dtype))?.reshape(&shapes[1])?;
         let (wide, narrow) = (MatrixBatch::from(wide).transposed(), MatrixBatch::new(left)?.transposed());
-        let product = with_real!(dtype, T => multiply::<T>(&wide, &narrow, None, &[columns, rows]))?;
+        let product = multiply(&wide, &narrow, &[columns, rows])?;
         return product.permuted(&[1, 0])?.copy_as(dtype)?.reshape(&shape);
     }
     let (left, right) =
@@ -53,7 +73,7 @@ pub(crate) fn matmul(left: &Tensor, right: &Tensor) -> Result<Array> {
         [] => (left.reshape(&[left_batch.iter().product::<usize>() * rows, depth])?.into(), right),
         _ => (MatrixBatch::from(left.reshape(&shapes[0])?).batched(&batch)?, right.batched(&batch)?),
     };
-    with_real!(dtype, T => multiply::<T>(&left, &right, None, &shape))?.cast(dtype)
+    multiply(&left, &right, &shape)?.cast(dtype)
 }
 
 /// The products of two equally long batches of matrices.

@@ -3,8 +3,9 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use crate::error::Result;
 use crate::ops::kernel::Real;
-use crate::tensor::RawSlice;
+use crate::tensor::{RawSlice, Scratch};
 
 /// A strided matrix within a slice.
 #[derive(Clone, Copy)]
@@ -42,11 +43,28 @@ impl<'a, T: Copy> Matrix<'a, T> {
         self.shape[0]
     }
 
-    pub fn row_stride(&self) -> isize {
-        self.strides[0]
+    pub fn shape(&self) -> [usize; 2] {
+        self.shape
+    }
+
+    pub fn strides(&self) -> [isize; 2] {
+        self.strides
+    }
+
+    /// The address of a row's first element, for a kernel that steps through it without checks.
+    #[inline(always)]
+    pub fn row_start(&self, row: usize) -> *const T {
+        assert!(row < self.shape[0]);
+        self.elements.as_ptr().wrapping_offset(self.start + row as isize * self.strides[0])
+    }
+
+    #[inline(always)]
+    pub fn get(&self, row: usize, column: usize) -> T {
+        self.elements.get((self.start + row as isize * self.strides[0] + column as isize * self.strides[1]) as usize)
     }
 
     /// A row, which must be contiguous.
+    #[inline(always)]
     pub fn row(&self, row: usize) -> &'a [T] {
         assert!(self.strides[1] == 1);
         self.elements.slice((self.start + row as isize * self.strides[0]) as usize, self.shape[1])
@@ -56,10 +74,24 @@ impl<'a, T: Copy> Matrix<'a, T> {
         if self.strides[1] == 1 {
             return target.copy_from_slice(self.row(row));
         }
-        let start = self.start + row as isize * self.strides[0];
         for (column, element) in target.iter_mut().enumerate() {
-            *element = self.elements.get((start + column as isize * self.strides[1]) as usize);
+            *element = self.get(row, column);
         }
+    }
+}
+
+impl<'a> Matrix<'a, f32> {
+    /// A row, in place if it is contiguous.
+    pub fn contiguous_row<'b>(&self, row: usize, copy: &'b mut Scratch) -> Result<&'b [f32]>
+    where
+        'a: 'b,
+    {
+        if self.strides[1] == 1 {
+            return Ok(self.row(row));
+        }
+        let copy = copy.slice(self.shape[1])?;
+        self.copy_row(row, copy);
+        Ok(copy)
     }
 }
 
@@ -69,6 +101,8 @@ pub(crate) struct Tile<'a, T> {
     rows: Range<usize>,
     columns: Range<usize>,
     corner: *mut T,
+    /// The position of the corner among all the elements.
+    start: usize,
     stride: usize,
     borrow: PhantomData<&'a mut T>,
 }
@@ -91,8 +125,16 @@ pub(crate) fn tiles<T: Send>(
         let (batch, rows, columns) =
             (number / across / down, span(0, number / across % down), span(1, number % across));
         // Each number comes up once, so the tiles do not overlap.
-        let corner = all.corner.wrapping_add((batch * shape[0] + rows.start) * shape[1] + columns.start);
-        Tile { batch, rows, columns, corner, stride: shape[1], borrow: PhantomData }
+        let start = (batch * shape[0] + rows.start) * shape[1] + columns.start;
+        Tile {
+            batch,
+            rows,
+            columns,
+            corner: all.corner.wrapping_add(start),
+            start,
+            stride: shape[1],
+            borrow: PhantomData,
+        }
     })
 }
 
@@ -100,12 +142,26 @@ impl<'a, T> Tile<'a, T> {
     pub fn whole(elements: &'a mut [T], [rows, columns]: [usize; 2]) -> Self {
         assert!(rows.checked_mul(columns) == Some(elements.len()));
         let corner = elements.as_mut_ptr();
-        Self { batch: 0, rows: 0..rows, columns: 0..columns, corner, stride: columns, borrow: PhantomData }
+        Self { batch: 0, rows: 0..rows, columns: 0..columns, corner, start: 0, stride: columns, borrow: PhantomData }
     }
 
     /// Its rows and columns within its matrix.
     pub fn ranges(&self) -> (Range<usize>, Range<usize>) {
         (self.rows.clone(), self.columns.clone())
+    }
+
+    /// Where among all the elements one of its lines starts.
+    #[inline(always)]
+    pub fn offset(&self, line: usize) -> usize {
+        self.start + line * self.stride
+    }
+
+    /// Its part of one row, which counts from its own first.
+    #[inline(always)]
+    pub fn line(&mut self, line: usize) -> &mut [T] {
+        assert!(line < self.rows.len());
+        // SAFETY: the line covers only this tile's columns of one of its rows, and borrows `self` mutably.
+        unsafe { std::slice::from_raw_parts_mut(self.corner.add(line * self.stride), self.columns.len()) }
     }
 
     /// Its part of each row.

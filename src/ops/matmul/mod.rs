@@ -1,18 +1,21 @@
-//! Matrix products. The `gemm` crate multiplies each tile, unless there are too few rows for it to keep busy.
+//! Matrix products. A layer's weights are read in place by kernels of our own, and the `gemm` crate does the rest.
 
 mod batch;
 mod check;
 #[cfg(feature = "python")]
 mod compound;
 mod dispatch;
+mod dots;
 #[cfg(feature = "python")]
 mod einsum;
 mod matrix;
+pub(crate) mod panel;
 mod product;
-mod streaming;
+mod quantized;
 
 pub(crate) use batch::{MatrixBatch, PanelBuffers};
 pub(crate) use check::weight_matrices;
+pub(crate) use dots::dots;
 pub(crate) use matrix::{Matrix, Tile, tiles};
 pub(crate) use product::KERNEL_WIDTH;
 
@@ -24,7 +27,7 @@ use crate::tensor::Tensor;
 #[cfg(feature = "python")]
 pub(super) mod internal {
     pub(crate) use super::compound::*;
-    pub(crate) use super::dispatch::{bmm, linear, matmul, outer};
+    pub(crate) use super::dispatch::{bmm, fused_linear, linear, matmul, outer};
     pub(crate) use super::einsum::einsum;
 }
 

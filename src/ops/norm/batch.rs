@@ -3,9 +3,43 @@
 use super::affine::{Affine, channel_value, inverse_deviation, split_channels};
 use crate::error::{Result, bail};
 use crate::ops::kernel::{
-    Real, dense_floats, layer_parameter, map_rows, map_slice, slice_of, update_slice_with, with_real, zip3_slices,
+    Real, dense_floats, layer_parameter, map_rows, map_slice, parameter_as, slice_of, update_slice_with, with_real,
+    zip3_slices,
 };
-use crate::tensor::{Array, Tensor};
+use crate::tensor::{Array, DType, Tensor};
+
+/// A batch norm in eval mode.
+pub(crate) struct RunningNorm<'a> {
+    /// The mean and the variance.
+    pub running: [&'a Tensor; 2],
+    pub affine: Affine<'a>,
+    pub eps: f64,
+}
+
+impl RunningNorm<'_> {
+    pub fn apply(&self, input: &Tensor) -> Result<Array> {
+        batch_norm(input, Some(self.running), self.affine, self.eps)
+    }
+
+    /// A scale and a shift for each channel of `shape`, which first add `bias` and then do what the norm does.
+    pub fn folded(&self, shape: &[usize], bias: Option<&[f32]>) -> Result<[Vec<f32>; 2]> {
+        let checked = |name, tensor| parameter_as(name, tensor, &shape[1..2], shape, DType::F32);
+        let (mean, var) = (checked("running_mean", self.running[0])?, checked("running_var", self.running[1])?);
+        let [mut scales, mut shifts] = [(); 2].map(|()| vec![0.0; shape[1]]);
+        let eps = self.eps as f32;
+        map_slice(slice_of(&var), &mut scales, &move |var: f32| (var + eps).sqrt().recip());
+        if let Some(weight) = self.affine.weight {
+            update_slice_with(&mut scales, slice_of(&checked("weight", weight)?), &|scale, weight: f32| scale * weight);
+        }
+        bias.inspect(|bias| shifts.copy_from_slice(bias));
+        update_slice_with(&mut shifts, slice_of(&mean), &|shift, mean: f32| shift - mean);
+        update_slice_with(&mut shifts, &scales, &|shift, scale| shift * scale);
+        if let Some(bias) = self.affine.bias {
+            update_slice_with(&mut shifts, slice_of(&checked("bias", bias)?), &|shift, bias: f32| shift + bias);
+        }
+        Ok([scales, shifts])
+    }
+}
 
 /// Normalizes each channel by the running mean and variance.
 pub(crate) fn batch_norm(input: &Tensor, running: Option<[&Tensor; 2]>, affine: Affine<'_>, eps: f64) -> Result<Array> {
@@ -72,7 +106,6 @@ pub(super) unsafe fn move_running(
 ) -> Result<()> {
     use crate::ops::elementwise::internal::write_back;
     use crate::ops::kernel::zip;
-    use crate::tensor::DType;
 
     let towards = |which: usize, factor: f64| {
         zip([&old[which], &new[which]], DType::F64, move |old: f64, new| old + momentum * (new * factor - old))

@@ -11,12 +11,13 @@ use crate::error::Result;
 use crate::ops::named;
 use crate::tensor::Tensor;
 use affine::Affine;
+pub(crate) use batch::RunningNorm;
 
 /// See [`ops::internal`](super::internal).
 #[cfg(feature = "python")]
 pub(super) mod internal {
     pub(crate) use super::affine::Affine;
-    pub(crate) use super::batch::{batch_norm, batch_norm_training};
+    pub(crate) use super::batch::{RunningNorm, batch_norm, batch_norm_training};
     pub(crate) use super::instance::instance_norm;
     pub(crate) use super::layers::{group_norm, layer_norm, rms_norm};
     pub(crate) use super::vector::{normalize, renorm};

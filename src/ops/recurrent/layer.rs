@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::cell::Cell;
 use crate::error::{Result, err};
 use crate::ops::kernel::{ELEMENT_COST, Real, dense_or_quantized, slice_of};
+use crate::ops::matmul::Tile;
 use crate::ops::matmul::internal::linear;
 use crate::parallel;
 use crate::tensor::{Array, DType, Scratch, Tensor};
@@ -58,50 +59,71 @@ impl Layer<'_> {
         Ok(())
     }
 
-    /// Takes each of `steps`, which are rows of the matrix `input`, and calls `emit(row, hidden_state)` for each row.
-    ///
-    /// A step of `n` rows advances the first `n` sequences of `hidden` and `memory`, and leaves the others alone.
-    pub fn run<T: Real>(
+    /// Does all that needs no state: it projects the matrix `input`, and checks and converts the other weights.
+    pub fn start<'a, T: Real>(
         &self,
         input: &Tensor,
-        steps: &mut dyn ExactSizeIterator<Item = Range<usize>>,
-        [hidden, memory]: [&mut [T]; 2],
-        emit: &mut dyn FnMut(usize, &[T]),
-    ) -> Result<()> {
-        let (CellWeights { weight_ih, weight_hh, bias_ih, bias_hh, weight_hr }, sizes) = (self.weights, self.sizes);
+        steps: usize,
+        states: [&'a mut [T]; 2],
+    ) -> Result<Recurrence<'a, T>> {
+        let CellWeights { weight_ih, weight_hh, bias_ih, bias_hh, weight_hr } = self.weights;
         let prepare = |weight: &Tensor| -> Result<Tensor> {
+            let value = dense_or_quantized(weight)?;
             let is_float = weight.dtype().is_float() || weight.dtype() == DType::Quantized;
-            match is_float && steps.len() >= STEPS_TO_WIDEN {
-                true => Ok(dense_or_quantized(weight)?.cast(T::KIND)?.contiguous()?.into()),
-                false => Ok(weight.clone()),
-            }
+            Ok(if is_float && steps >= STEPS_TO_WIDEN {
+                value.cast(T::KIND)?.contiguous()?.into()
+            } else {
+                value.into()
+            })
         };
-        let weight_hh = prepare(weight_hh)?;
-        let (bias_hh, weight_hr) = (bias_hh.map(prepare).transpose()?, weight_hr.map(prepare).transpose()?);
-        let from_inputs = linear(input, weight_ih, bias_ih)?;
-        let width = self.cell.gates() * sizes.memory;
+        Ok(Recurrence {
+            cell: self.cell,
+            sizes: self.sizes,
+            weight_hh: prepare(weight_hh)?,
+            bias_hh: bias_hh.map(prepare).transpose()?,
+            weight_hr: weight_hr.map(prepare).transpose()?,
+            from_inputs: linear(input, weight_ih, bias_ih)?,
+            states,
+        })
+    }
+}
 
-        for rows in steps {
-            let hidden = &mut hidden[..rows.len() * sizes.hidden];
-            let previous = array_of(hidden, &[rows.len(), sizes.hidden])?.into();
-            let from_hidden = linear(&previous, &weight_hh, bias_hh.as_ref())?;
-            let from_inputs = &slice_of::<T>(&from_inputs)[rows.start * width..rows.end * width];
-            let mut next = Array::compute(&[rows.len(), sizes.memory], |next: &mut [T]| {
-                let projections = from_inputs.chunks(width).zip(slice_of::<T>(&from_hidden).chunks(width));
-                let tasks = projections.zip(memory.chunks_mut(sizes.memory).zip(next.chunks_mut(sizes.memory)));
-                let cost = from_inputs.len().saturating_mul(ELEMENT_COST);
-                parallel::compute(tasks, cost, |gates: &mut Scratch, (projections, (memory, next))| {
-                    self.cell.step(projections.into(), gates.slice(width)?, memory, next);
-                    Ok(())
-                })
-            })?;
-            if let Some(weight_hr) = &weight_hr {
-                next = linear(&next.into(), weight_hr, None)?;
-            }
-            hidden.copy_from_slice(slice_of(&next));
-            rows.zip(hidden.chunks(sizes.hidden)).for_each(|(row, state)| emit(row, state));
-            parallel::poll_interrupt()?;
+/// A layer on its way through a sequence. Any thread can advance it.
+pub(super) struct Recurrence<'a, T> {
+    cell: Cell,
+    sizes: StateSizes,
+    weight_hh: Tensor,
+    bias_hh: Option<Tensor>,
+    weight_hr: Option<Tensor>,
+    from_inputs: Array,
+    /// The hidden state and the memory of each sequence.
+    states: [&'a mut [T]; 2],
+}
+
+impl<T: Real> Recurrence<'_, T> {
+    /// Takes the step that has `rows` of the input, and writes the hidden states to those of `output`.
+    ///
+    /// A step of `n` rows advances the first `n` sequences, and leaves the others alone.
+    pub fn step(&mut self, rows: Range<usize>, output: &mut Tile<'_, T>) -> Result<()> {
+        let Self { cell, sizes, states: [hidden, memory], .. } = self;
+        let (width, hidden) = (cell.gates() * sizes.memory, &mut hidden[..rows.len() * sizes.hidden]);
+        let previous = array_of(hidden, &[rows.len(), sizes.hidden])?.into();
+        let from_hidden = linear(&previous, &self.weight_hh, self.bias_hh.as_ref())?;
+        let from_inputs = &slice_of::<T>(&self.from_inputs)[rows.start * width..rows.end * width];
+        let mut next = Array::compute(&[rows.len(), sizes.memory], |next: &mut [T]| {
+            let projections = from_inputs.chunks(width).zip(slice_of::<T>(&from_hidden).chunks(width));
+            let tasks = projections.zip(memory.chunks_mut(sizes.memory).zip(next.chunks_mut(sizes.memory)));
+            let cost = from_inputs.len().saturating_mul(ELEMENT_COST);
+            parallel::compute(tasks, cost, |gates: &mut Scratch, (projections, (memory, next))| {
+                cell.step(projections.into(), gates.slice(width)?, memory, next);
+                Ok(())
+            })
+        })?;
+        if let Some(weight_hr) = &self.weight_hr {
+            next = linear(&next.into(), weight_hr, None)?;
         }
+        hidden.copy_from_slice(slice_of(&next));
+        rows.zip(hidden.chunks(sizes.hidden)).for_each(|(row, state)| output.line(row).copy_from_slice(state));
         Ok(())
     }
 }

@@ -3,11 +3,18 @@
 use std::ops::Range;
 
 use super::cell::Cell;
-use super::layer::{CellWeights, Layer, StateSizes, array_of};
+use super::layer::{CellWeights, Layer, Recurrence, StateSizes, array_of};
 use crate::error::{Result, bail, err};
 use crate::ops::elementwise::internal::{check_probability, dropout};
-use crate::ops::kernel::{Real, compute_dtype, dense, dense_floats, slice_of, with_real};
+use crate::ops::kernel::{Real, compute_dtype, dense, dense_floats, slice_of, volume, with_real};
+use crate::ops::matmul::{Tile, tiles};
+use crate::parallel;
 use crate::tensor::{Array, DType, Tensor, reserved};
+
+/// From this many multiply-adds on, a step keeps many threads busy.
+const SHARED_STEP_COST: usize = 1 << 23;
+/// The multiply-adds between two looks for an interrupt.
+const ROUND_COST: usize = 1 << 29;
 
 /// How the input holds its sequences.
 pub(crate) enum Sequences<'a> {
@@ -181,23 +188,41 @@ impl Run<'_> {
             }
             let input = Tensor::from(sequence);
             sequence = Array::compute(shape, |output: &mut [T]| {
-                for (direction, layer) in layers.iter().enumerate() {
-                    let number = depth * self.directions + direction;
-                    let own = [(&mut hidden, sizes.hidden), (&mut memory, sizes.memory)]
-                        .map(|(all, features)| &mut all[number * batch * features..][..batch * features]);
-                    let mut emit = |row: usize, state: &[T]| {
-                        output[(row * self.directions + direction) * sizes.hidden..][..sizes.hidden]
-                            .copy_from_slice(state);
-                    };
-                    match direction {
-                        0 => layer.run(&input, &mut self.steps.iter().cloned(), own, &mut emit)?,
-                        _ => layer.run(&input, &mut self.steps.iter().rev().cloned(), own, &mut emit)?,
-                    }
-                }
-                Ok(())
+                let own = |states, features: usize| {
+                    <[T]>::chunks_mut(states, (batch * features).max(1)).skip(depth * self.directions)
+                };
+                let states = own(&mut hidden, sizes.hidden).zip(own(&mut memory, sizes.memory));
+                let started = layers
+                    .iter()
+                    .zip(states)
+                    .map(|(layer, states)| layer.start(&input, self.steps.len(), states.into()));
+                let shape = [output.len() / self.directions / sizes.hidden, self.directions * sizes.hidden];
+                let outputs = tiles(output, shape, [shape[0], sizes.hidden]);
+                self.advance(
+                    started.zip(outputs).map(|(started, output)| Ok((started?, output))).collect::<Result<_>>()?,
+                )
             })?;
         }
         let finals = states.iter().zip([hidden, memory]).map(|(state, elements)| array_of(&elements, state.shape()));
         [Ok(sequence)].into_iter().chain(finals).collect()
+    }
+
+    /// Takes each direction through all steps. Steps that are too small to share get a thread for each direction.
+    fn advance<T: Real>(&self, mut directions: Vec<(Recurrence<'_, T>, Tile<'_, T>)>) -> Result<()> {
+        let (Layer { cell, sizes, .. }, count) = (&self.layers[0], self.steps.len());
+        let cost = volume(&[self.steps[0].len() + 12, cell.gates(), sizes.memory, sizes.hidden]);
+        let is_apart = cost < SHARED_STEP_COST || parallel::num_threads() <= directions.len();
+        let round = ROUND_COST.div_ceil(cost);
+        for first in (0..count).step_by(round) {
+            let tasks = directions.iter_mut().enumerate();
+            let total = if is_apart { cost.saturating_mul(round.min(count - first)) } else { 0 };
+            parallel::compute(tasks, total, |(): &mut (), (direction, (recurrence, output))| {
+                (first..count.min(first + round)).try_for_each(|step| {
+                    recurrence.step(self.steps[if direction == 0 { step } else { count - 1 - step }].clone(), output)
+                })
+            })?;
+            parallel::poll_interrupt()?;
+        }
+        Ok(())
     }
 }

@@ -121,7 +121,8 @@ fn run_tasks<T: Send, S: Default>(
         let mut state = S::default();
         while let Some(task) = next() {
             let outcome = with_diagnosing(diagnoses, || work(&mut state, task));
-            let outcome = outcome.and_then(|()| if is_caller { poll_interrupt() } else { Ok(()) });
+            let outcome =
+                outcome.and_then(|()| if is_caller && !pool::is_worker() { poll_interrupt() } else { Ok(()) });
             if let Err(error) = outcome {
                 let mut queue = lock(&queue);
                 if queue.is_ok() {

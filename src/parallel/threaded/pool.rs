@@ -4,6 +4,7 @@
 //! belongs to one process, and a forked child makes its own.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
@@ -23,6 +24,10 @@ const SLOT: u64 = 1 << 16;
 const JOB: u64 = 1 << 32;
 const WORKERS: u64 = SLOT - WORKER;
 const SLOTS: u64 = JOB - SLOT;
+
+thread_local! {
+    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
+}
 
 struct Pool {
     process: u32,
@@ -68,6 +73,11 @@ pub(super) fn run(extra_threads: usize, worker_loop: &WorkerLoop<'_>) {
     }
 }
 
+/// Whether this thread is one of the pool's. A task there may run tasks of its own, but must not call into Python.
+pub(super) fn is_worker() -> bool {
+    IS_WORKER.get()
+}
+
 /// Whether `is_done` came true within a short wait.
 fn spin_until(is_done: impl Fn() -> bool) -> bool {
     for _ in 0..SPINS {
@@ -96,6 +106,7 @@ impl Pool {
     }
 
     fn serve(&self) {
+        IS_WORKER.set(true);
         let (mut last_job, mut idle_since) = (0, Instant::now());
         loop {
             let is_open = |state: u64| state & SLOTS != 0 && state / JOB != last_job;

@@ -54,7 +54,7 @@ impl<T: Argument> Argument for Vec<T> {
 }
 
 /// An integer, or a sequence of them.
-pub(super) struct Integers {
+pub(crate) struct Integers {
     pub values: Vec<isize>,
     pub is_single: bool,
 }
@@ -130,7 +130,7 @@ pub(super) fn spread_tensors(arguments: &Bound<'_, PyTuple>) -> PyResult<Vec<Ten
 }
 
 /// A string, or a value of another type.
-pub(super) enum NameOr<T> {
+pub(crate) enum NameOr<T> {
     Name(String),
     Value(T),
 }

@@ -3,6 +3,7 @@
 mod activations;
 mod arguments;
 mod functional;
+pub(super) mod fused;
 mod layers;
 mod operands;
 mod operators;

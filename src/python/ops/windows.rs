@@ -6,7 +6,7 @@ use super::arguments::{Either, Integers, NameOr, OutputSize, Ranked, count};
 use super::functions;
 use crate::Tensor;
 use crate::error::{Result, bail};
-use crate::ops::internal::{self as ops, Blocks, ConvPadding, Divisor, Pooling, TransposedPadding, Window};
+use crate::ops::internal::{self as ops, Blocks, ConvPadding, Divisor, Fusion, Pooling, TransposedPadding, Window};
 use crate::tensor::Array;
 
 macro_rules! windows {
@@ -23,7 +23,7 @@ macro_rules! windows {
                 dilation: Integers, groups: isize
             ) [weight, bias=None, stride=one(), padding=NameOr::Value(zero()), dilation=one(), groups=1] -> Array {
                 let (window, padding) = (window($dims, &stride, &dilation)?, conv_padding($dims, padding)?);
-                ops::conv(&input, &weight, bias.as_ref(), &window, &padding, count("groups", groups)?)
+                ops::conv(&input, &weight, bias.as_ref(), &window, &padding, count("groups", groups)?, &Fusion::default())
             }
 
             /// The transposed convolution, whose `weight` is `[in_channels, out_channels / groups, *kernel_size]`.
@@ -107,11 +107,11 @@ fn one() -> Integers {
     Integers::single(1)
 }
 
-fn window(dims: usize, stride: &Integers, dilation: &Integers) -> Result<Window> {
+pub(super) fn window(dims: usize, stride: &Integers, dilation: &Integers) -> Result<Window> {
     Ok(Window { stride: stride.for_each("stride", dims)?, dilation: dilation.for_each("dilation", dims)? })
 }
 
-fn conv_padding(dims: usize, padding: NameOr<Integers>) -> Result<ConvPadding> {
+pub(super) fn conv_padding(dims: usize, padding: NameOr<Integers>) -> Result<ConvPadding> {
     match padding {
         NameOr::Value(amounts) => amounts.for_each("padding", dims).map(ConvPadding::Each),
         NameOr::Name(name) if name == "valid" => Ok(ConvPadding::Each(vec![0; dims])),

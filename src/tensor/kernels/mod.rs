@@ -12,4 +12,3 @@ mod transpose;
 pub(crate) use cast::cast;
 pub(crate) use copy::concat_shape;
 pub(crate) use strided::gather;
-pub(crate) use transpose::transpose;

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::transpose::transpose_raw;
+use super::transpose::transpose;
 use crate::tensor::{Array, Device, Geometry, RawSlice};
 
 macro_rules! by_width {
@@ -51,7 +51,7 @@ fn gather_as<T: Pod>(storage: RawSlice<'_, u8>, view: &Geometry, mut index: usiz
         let done = if column_major && column == 0 && rest.len() >= columns {
             let rows = view.shape[last - 1];
             let len = (rest.len() / columns).min(rows - index / columns % rows) * columns;
-            transpose_raw(source.narrow(start..source.len()), step as usize, &mut rest[..len], columns);
+            transpose(source.narrow(start..source.len()), step as usize, &mut rest[..len], columns);
             len
         } else {
             let len = rest.len().min(columns - column);

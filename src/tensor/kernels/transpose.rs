@@ -15,12 +15,9 @@ const BLOCK: usize = 256 << 10;
 const RUN: usize = 1 << 10;
 
 /// Fills `target`, which has rows of `columns`, with `target[r][c] = source[c * stride + r]`.
-pub(crate) fn transpose<T: Pod>(source: &[T], stride: usize, target: &mut [T], columns: usize) {
-    transpose_raw(source.into(), stride, target, columns);
-}
-
-/// [`transpose`] from shared storage, of which it reads only the matrix's own elements.
-pub(super) fn transpose_raw<T: Pod>(source: RawSlice<'_, T>, stride: usize, target: &mut [T], columns: usize) {
+///
+/// The source may be shared storage, of which it reads only the matrix's own elements.
+pub(super) fn transpose<T: Pod>(source: RawSlice<'_, T>, stride: usize, target: &mut [T], columns: usize) {
     let rows = target.len() / columns;
     let is_large = size_of_val(target) >= 4 * BLOCK && rows * size_of::<T>() >= RUN / 4 && columns >= BAND;
     match is_large.then(|| Allocation::reused(BLOCK).ok()).flatten() {
@@ -231,7 +228,7 @@ mod tests {
             let words: Vec<_> = bytes.collect();
             let source = &cast_slice::<_, T>(&words)[..stride * columns - 3];
             let mut target = vec![T::zeroed(); rows * columns];
-            super::transpose(source, stride, &mut target, columns);
+            super::transpose(source.into(), stride, &mut target, columns);
             assert!((0..rows * columns).all(|at| target[at] == source[at % columns * stride + at / columns]));
         }
     }

@@ -63,15 +63,22 @@ pub(crate) struct Quantized {
     shape: Shape,
     /// Whether this is a matrix whose bytes hold its transpose.
     transposed: bool,
+    /// Whether a product with it may quantize the other operand too. No file holds this.
+    quantizes_input: bool,
 }
 
 impl Quantized {
     pub fn new(storage: Storage, format: Arc<QuantFormat>, shape: &[usize]) -> Self {
-        Self { storage, format, shape: Shape::from_slice(shape), transposed: false }
+        Self { storage, format, shape: Shape::from_slice(shape), transposed: false, quantizes_input: false }
     }
 
     pub fn with_storage(&self, storage: Storage) -> Self {
         Self { storage, ..self.clone() }
+    }
+
+    #[cfg(feature = "python")]
+    pub fn quantizing_input(&self, quantizes_input: bool) -> Self {
+        Self { quantizes_input, ..self.clone() }
     }
 
     pub fn storage(&self) -> &Storage {
@@ -198,7 +205,7 @@ impl Quantized {
         let stored = self.as_stored();
         let arrangement = stored.arrangement(reading)?;
         let (value, global) = (stored.code_type(&arrangement)?, stored.global_scale(&arrangement));
-        Ok(Decoder::new(self.storage.clone(), arrangement, value, global))
+        Ok(Decoder::new(self.storage.clone(), arrangement, value, global, self.quantizes_input))
     }
 
     /// The same numbers in bytes that follow this shape, so that a file can hold them.

@@ -16,6 +16,31 @@ pub(crate) struct Decoder {
     arrangement: Arrangement,
     numbers: CodeValues,
     global: f32,
+    #[cfg_attr(not(feature = "std"), allow(dead_code))]
+    quantizes_input: bool,
+}
+
+/// A block of [`PackedRows`] is a multiple of this many values.
+#[cfg(feature = "std")]
+pub(crate) const PACKED_UNIT: usize = 32;
+
+/// The usual scheme, which kernels read in place: rows of signed integers, with a float32 scale for each block.
+#[cfg(feature = "std")]
+#[derive(Clone, Copy)]
+pub(crate) struct PackedRows<'a> {
+    /// 8, or 4 with the first of two values in the low half of a byte.
+    pub bits: usize,
+    pub codes: &'a [[u8; 4]],
+    /// The words of a row.
+    pub words: usize,
+    /// The values of a row that share a scale.
+    pub block: usize,
+    pub scales: &'a [[u8; 4]],
+    /// The scales of a row, or zero if all rows share one.
+    pub scale_pitch: usize,
+    pub global: f32,
+    /// Whether a product may quantize its other operand too.
+    pub quantizes_input: bool,
 }
 
 /// How a code becomes a number.
@@ -26,7 +51,13 @@ enum CodeValues {
 }
 
 impl Decoder {
-    pub(super) fn new(storage: Storage, mut arrangement: Arrangement, value: QuantValue, global: f32) -> Self {
+    pub(super) fn new(
+        storage: Storage,
+        mut arrangement: Arrangement,
+        value: QuantValue,
+        global: f32,
+        quantizes_input: bool,
+    ) -> Self {
         let numbers = match value {
             QuantValue::E5M2 | QuantValue::E4M3 | QuantValue::E2M1 => CodeValues::Table(codes::table(value)),
             QuantValue::Q8F
@@ -42,7 +73,7 @@ impl Decoder {
             *tiled = [tiled.iter().product()].into_iter().collect();
             *block = [block.iter().product()].into_iter().collect();
         }
-        Self { storage, arrangement, numbers, global }
+        Self { storage, arrangement, numbers, global, quantizes_input }
     }
 
     /// Fills `floats` with the numbers from the `first`th on.
@@ -57,6 +88,35 @@ impl Decoder {
             words.unpack(bytes, first, codes);
             apply_scales(self, first, codes, floats);
         }
+    }
+
+    /// The stored data as rows of `depth` values, if it has the usual scheme.
+    #[cfg(feature = "std")]
+    pub fn packed_rows(&self, depth: usize) -> Option<PackedRows<'_>> {
+        /// The sum of a longer block's products could overflow 32 bits.
+        const LONGEST_BLOCK: usize = 1 << 15;
+        let (Arrangement { words, block, scales, scale, .. }, bytes) = (&self.arrangement, self.storage.bytes());
+        let (codes, scales) = (bytes[..words.byte_len()].as_chunks().0, bytes[scales.clone()].as_chunks().0);
+        let (block, scale_pitch) = match block[..] {
+            _ if scales.len() == 1 => (depth, 0),
+            [block] if depth.is_multiple_of(block) => (block, depth / block),
+            _ => return None,
+        };
+        let Self { global, quantizes_input, .. } = *self;
+        let fills_fields = matches!(self.numbers, CodeValues::Integer(unused) if words.bits + unused as usize == 8);
+        let is_usual = fills_fields && words.bits >= 4 && words.is_flat() && *scale == super::ScaleType::F32;
+        let fits = (1..=LONGEST_BLOCK).contains(&block) && block.is_multiple_of(PACKED_UNIT);
+        let (bits, words) = (words.bits, depth * words.bits / 32);
+        (is_usual && fits).then_some(PackedRows {
+            bits,
+            codes,
+            words,
+            block,
+            scales,
+            scale_pitch,
+            global,
+            quantizes_input,
+        })
     }
 
     #[inline(always)]

@@ -1,5 +1,7 @@
 //! Scaled dot-product attention, a few queries at a time, so that all the scores never exist at once.
 
+mod panels;
+
 use crate::error::{Remedy, Result, err};
 use crate::ops::elementwise::{check_probability, dropout_formula};
 use crate::ops::kernel::{
@@ -15,6 +17,8 @@ use crate::tensor::{Array, BoolByte, DType, Scratch, Shape, Tensor};
 const SCORES: usize = 1 << 15;
 /// A product of fewer queries than this is slow.
 const FEWEST_QUERIES: usize = 48;
+/// With fewer queries, most lanes of a panel would be idle.
+const FEWEST_FOR_PANELS: usize = 3;
 /// What a score costs beside its two products, in multiply-adds.
 const SOFTMAX_COST: usize = 48;
 
@@ -145,8 +149,13 @@ impl AttentionPlan {
             _ => (1, [batch, &[queries, width][..]].concat()),
         };
         let cost = volume(&[volume(batch), queries, keys, depth + width + SOFTMAX_COST]);
-        let result = with_real!(dtype, T => Array::compute(&stored, |output: &mut [T]| self.run(output, heads, cost)))?;
-        let result = result.cast(dtype)?;
+        let result =
+            if dtype != DType::F64 && self.dropout.is_none() && queries >= FEWEST_FOR_PANELS && keys * depth > 0 {
+                Array::compute(&stored, |output| self.by_panels(output, heads, cost))
+            } else {
+                with_real!(dtype, T => Array::compute(&stored, |output: &mut [T]| self.run(output, heads, cost)))
+            };
+        let result = result?.cast(dtype)?;
         if is_interleaved { result.permuted(&[0, 2, 1, 3]) } else { Ok(result) }
     }
 
