@@ -18,6 +18,7 @@ import torch
 
 import fatwood as fw
 from fatwood._errors import ExportError, InvalidTypeError, InvalidValueError
+from fatwood.torch._export import fusing
 from fatwood.torch._export.calls.examples import methods_of
 from fatwood.torch._export.calls.survey import Case, Survey
 from fatwood.torch._export.package import checking, runtime, shrinking
@@ -62,6 +63,7 @@ def export(
         survey = Survey(Tracer(tree), state, methods, _by_method(dynamic_shapes, [method.name for method in methods]))
         cases, roots, liveness = program.analyse(survey, survey.cases())
         survey.require_coverage(cases)
+        liveness = fusing.fuse(tree, survey.tracer.layers, list(roots.values()), liveness)
 
         shrunk = shrinking.Shrinking(tree, survey.tracer.layers, liveness.bodies.values(), dtype, quantize)
         liveness.bodies = {variant: shrunk.adjust(body) for variant, body in liveness.bodies.items()}

@@ -60,11 +60,19 @@ def _options(cls: type, module: Any) -> dict[inspect.Parameter, Any]:
 def find(tree: Tree, module: Any) -> Layer | None:
     """The layer of fatwood's that has a module's options and state."""
     key = torch_class(module)
-    if key is None or key == "Module" or key in CONTAINERS or key not in nn.__all__ or module is tree.root:
+    if key is None or key == "Module" or key in CONTAINERS or key not in nn.__all__:
         return None
-    cls = getattr(nn, key)
+    return as_layer(tree, module, getattr(nn, key))
+
+
+def as_layer(tree: Tree, module: Any, cls: type) -> Layer | None:
+    """A layer of class `cls` with a module's options and state, if it can have them."""
     state = module.state_dict(keep_vars=True)
-    if any(held in tree.optional for held in tree.routes(module)) or any(map(_has_hooks, module.modules())):
+    if (
+        module is tree.root
+        or any(held in tree.optional for held in tree.routes(module))
+        or any(map(_has_hooks, module.modules()))
+    ):
         return None
     try:
         options = _options(cls, module)
@@ -76,7 +84,7 @@ def find(tree: Tree, module: Any) -> Layer | None:
         ]
     except (TypeError, ValueError, InexpressibleError):
         return None
-    return Layer(call(f"nn.{key}", *arguments), twin.eval())
+    return Layer(call(f"nn.{cls.__name__}", *arguments), twin.eval())
 
 
 def _has_hooks(module: Any) -> bool:

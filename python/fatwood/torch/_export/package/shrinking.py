@@ -23,6 +23,7 @@ _TAKE_WEIGHTS = _TAKE_MATRICES | {f"F.{key}" for key in "layer_norm rms_norm gro
 _QUANTIZED_LAYERS = ("Linear", "Embedding", "Conv1d", "Conv2d", "Conv3d", "MultiheadAttention", "LSTM", "GRU", "RNN")
 _BLOCK = 32
 """How many values of a convolution's weight share a scale, at least."""
+_ROW_BLOCKS: dict[int | None, tuple[int, ...]] = {8: (128, 96, 64, 32), 4: (32,)}
 _FEWEST_QUANTIZED = 1024
 """A smaller matrix saves next to nothing, and is often one that the results depend on most."""
 
@@ -94,7 +95,8 @@ class Shrinking:
 
     def _adjusted(self, node: Node) -> Node:
         if self._is_product(node) and self.tree.objects[_weight(node.parts[1]).head].dtype == torch.float32:
-            return node._replace(parts=(self._adjusted(node.parts[0]), node.parts[1]))
+            # Unlike the operator, the function takes mixed dtypes in a wrapped module too.
+            return call("fw.matmul", self._adjusted(node.parts[0]), node.parts[1])
         if node.form == "member":
             return self._widened(node, node.head, is_packed=True)
         if node.form != "call":
@@ -130,16 +132,23 @@ class Shrinking:
             key: self._shrunk(tensor) for key, tensor in {id(tensor): tensor for tensor in state.values()}.items()
         }
         fw.save({key: shrunk[id(tensor)] for key, tensor in state.items()}, path, overwrite=True)
-        if matrices := {key for key, tensor in state.items() if id(tensor) in self.quantized and tensor.ndim == 2}:
+        matrices = {key for key, tensor in state.items() if id(tensor) in self.quantized and tensor.ndim == 2}
+        if matrices := {key for key in matrices if not self._row_block(state[key])}:
             fw.convert(path, path, quantize=self.bits, quantize_filter=lambda key, _: key in matrices, overwrite=True)
+
+    def _row_block(self, matrix: Any) -> int | None:
+        """A block of a row that integer kernels take. At 8 bits, a longer one is faster and loses next to nothing."""
+        return next((block for block in _ROW_BLOCKS[self.bits] if matrix.shape[1] % block == 0), None)
 
     def _shrunk(self, parameter: Any) -> fw.Tensor:
         """A tensor as it is stored, but for a matrix that `convert` is yet to quantize."""
         tensor = fw.from_dlpack(parameter.detach())
         if id(parameter) not in self.quantized:
             return tensor.to(self.dtype) if id(parameter) in self.cast else tensor
-        if tensor.ndim == 2 or not self.bits:
+        if not self.bits:
             return tensor
+        if tensor.ndim == 2:
+            return tensor.quantize(self.bits, block=block) if (block := self._row_block(tensor)) else tensor
         _, channels, *kernel = tensor.shape
         counts = (count for count in range(1, channels) if not channels % count and count * math.prod(kernel) >= _BLOCK)
         return tensor.quantize(self.bits, block=(next(counts, channels), *kernel))

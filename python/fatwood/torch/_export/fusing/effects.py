@@ -1,0 +1,14 @@
+"""Tells which statements others may move across."""
+
+from __future__ import annotations
+
+from fatwood.torch._export.syntax import Node
+
+
+def is_pure(statement: Node) -> bool:
+    """Whether a statement, with all in its branches, writes to no tensor that was there before it."""
+    if statement.form == "if":
+        return all(is_pure(part) for arm in statement.parts for part in arm.parts[1:])
+    if statement.form == "invoke":
+        return not any(call.has_effect for call in statement.head.calls)
+    return statement.form in ("check", "return") or (statement.form == "assign" and not statement.head)

@@ -1,0 +1,112 @@
+"""Replaces the usual spellings of RMS norm and of grouped-query attention with the one operation for each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fatwood.torch._export.fusing.effects import is_pure
+from fatwood.torch._export.syntax import (
+    NONE,
+    TRUE,
+    Block,
+    Node,
+    Var,
+    as_int,
+    attribute,
+    binary,
+    call,
+    descendants,
+    index,
+    keyword,
+    literal,
+    name,
+    rewrite,
+    sequence,
+)
+from fatwood.torch._export.tree import Tree
+
+Found = dict[str, Node]
+
+_X, _COUNT, _EPS, _WEIGHT = (Node("wildcard", key) for key in ("x", "count", "eps", "weight"))
+_ALL = sequence("slice", [NONE] * 3)
+_SIZES = [index(attribute(_X, "shape"), dim) for dim in range(4)]
+
+
+def _method(value: Node, key: str, *args: Node, **kwargs: Node) -> Node:
+    return call(attribute(value, key), *args, **kwargs)
+
+
+_SQUARES = binary("**", _X, literal(2)), _method(_X, "square"), binary("*", _X, _X)
+_NORMALIZED = [
+    binary("*", _X, call("fw.rsqrt", binary("+", _method(squares, "mean", literal(-1), keepdim=TRUE), _EPS)))
+    for squares in _SQUARES
+]
+_RMS_NORMS = [binary("*", *pair) for each in _NORMALIZED for pair in ((_WEIGHT, each), (each, _WEIGHT))]
+_SPLIT_HEADS = index(_X, sequence("tuple", [_ALL, _ALL, NONE, _ALL, _ALL]))
+_REPEATED_HEADS = _method(
+    _method(_SPLIT_HEADS, "expand", *_SIZES[:2], _COUNT, *_SIZES[2:]),
+    "reshape",
+    *(_SIZES[0], binary("*", _SIZES[1], _COUNT), *_SIZES[2:]),
+)
+
+
+def rewritten(tree: Tree, body: Block) -> Block:
+    """The body with each idiom replaced. The statements that this leaves unused are still there."""
+    if not all(map(is_pure, body)):
+        return body
+    matcher = _Matcher(tree, body)
+    rules: list[Callable[[Node], Node]] = [matcher.rms_norm, matcher.shared_heads, matcher.size_of_shared_heads]
+    for rule in rules:
+        body = [rewrite(statement, rule) for statement in body]
+    return body
+
+
+class _Matcher:
+    def __init__(self, tree: Tree, body: Block) -> None:
+        self.tree = tree
+        assignments = (node.parts for node in descendants(*body) if node.form == "assign")
+        self.values: dict[Var, Node] = {target.head: value for target, value in assignments if target.form == "var"}
+
+    def _match(self, pattern: Node, node: Node) -> Found | None:
+        found: Found = {}
+        return found if self._fits(pattern, node, found) else None
+
+    def _fits(self, pattern: Node, node: Node, found: Found) -> bool:
+        """Whether a node has a pattern's form, once each variable that is in the way is replaced by its value."""
+        if pattern.form == "wildcard":
+            return found.setdefault(pattern.head, node) == node
+        while node.form == "var" and node.head in self.values:
+            node = self.values[node.head]
+        if (pattern.form, pattern.head, len(pattern.parts)) != (node.form, node.head, len(node.parts)):
+            return False
+        return all(self._fits(*pair, found) for pair in zip(pattern.parts, node.parts, strict=True))
+
+    def rms_norm(self, node: Node) -> Node:
+        for pattern in _RMS_NORMS if node.form == "binary" else ():
+            found = self._match(pattern, node)
+            if found and found["weight"].form == "member" and found["eps"].form == "literal":
+                weight = self.tree.objects[found["weight"].head]
+                if weight.ndim == 1 and len(weight) > 1 and str(weight.dtype) == "torch.float32":
+                    shape = sequence("tuple", [literal(len(weight))])
+                    return call("F.rms_norm", found["x"], shape, found["weight"], found["eps"])
+        return node
+
+    def _unrepeated(self, node: Node) -> Found | None:
+        found = self._match(_REPEATED_HEADS, node)
+        return found if found and as_int(found["count"]) else None
+
+    def shared_heads(self, node: Node) -> Node:
+        if node.form != "call" or node.parts[0] != name("F.scaled_dot_product_attention") or len(node.parts) < 4:
+            return node
+        keys, values = map(self._unrepeated, node.parts[2:4])
+        if not keys or not values or any(part.head == "enable_gqa" for part in node.parts):
+            return node
+        parts = (*node.parts[:2], keys["x"], values["x"], *node.parts[4:], keyword("enable_gqa", TRUE))
+        return node._replace(parts=parts)
+
+    def size_of_shared_heads(self, node: Node) -> Node:
+        """Any size but that of the heads is known without repeating them."""
+        if node.form == "index" and as_int(node.parts[1]) in (0, 2, 3) and node.parts[0].head == "shape":
+            if node.parts[0].form == "attribute" and (found := self._unrepeated(node.parts[0].parts[0])):
+                return index(attribute(found["x"], "shape"), node.parts[1])
+        return node
