@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import fnmatch
 import sys
 import tempfile
 from pathlib import Path
@@ -8,11 +9,12 @@ from pathlib import Path
 import fatwood._native
 from benches import compare, machine, report
 from benches.harness import RowResult, measure
-from benches.rows import EXPORTED, ROWS, bounds, traffic
+from benches.rows import EXPORTED, ROWS, RUNTIMES, bounds, runtimes, traffic
 from benches.workspace import Workspace
 
 # Measurements that have no peer and no rounds. Each gives its own Markdown.
 EXTRAS = {"traffic": traffic.quarter_of_the_rows, "refusals": bounds.refusals, "growth": bounds.growth}
+EXTRAS["run-accuracy"] = runtimes.accuracy
 NAMES = [*ROWS, *EXTRAS]
 
 
@@ -20,7 +22,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benches", description="Time fatwood beside its peers, or beside another build of itself."
     )
-    parser.add_argument("--only", nargs="+", choices=NAMES, metavar="NAME", help=f"rows to run: {', '.join(NAMES)}")
+    parser.add_argument(
+        "--only", nargs="+", metavar="NAME", help=f"rows to run, by name or by a pattern with *: {', '.join(NAMES)}"
+    )
     parser.add_argument("--rounds", type=int, default=7, metavar="N", help="timed rounds (default: %(default)s)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample to FILE")
     parser.add_argument(
@@ -37,6 +41,10 @@ def parse_arguments() -> argparse.Namespace:
         "--against", type=Path, metavar="DIR", help="compare with the build in DIR/fatwood, instead of with the peers"
     )
     arguments = parser.parse_args()
+    if arguments.only:
+        if unknown := [pattern for pattern in arguments.only if not fnmatch.filter(NAMES, pattern)]:
+            parser.error(f"--only: there is no row {unknown[0]}")
+        arguments.only = [name for pattern in arguments.only for name in fnmatch.filter(NAMES, pattern)]
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     if arguments.json and not arguments.json.parent.is_dir():
@@ -71,7 +79,7 @@ def against_a_build(arguments: argparse.Namespace, folder: Path) -> tuple[str, s
     """The report as Markdown and as JSON."""
     this, other = Path(fatwood.__file__).parents[1], arguments.against.resolve()
     # An older build may lack what this one's exported code calls.
-    names = dict.fromkeys(arguments.only or (name for name in ROWS if name not in EXPORTED))
+    names = dict.fromkeys(arguments.only or (name for name in ROWS if name not in EXPORTED | RUNTIMES))
     results = compare.measure(this, other, names, folder, arguments.rounds, reset_memory=arguments.reset_memory)
     setup = f"{machine.describe(folder)} This build: {this}. The other: {other}."
     return compare.as_markdown(results, setup, arguments.rounds), compare.as_json(results, setup, arguments.rounds)

@@ -1,6 +1,7 @@
 """The models that the rows run, in each library, and their inputs."""
 
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from huggingface_hub import hf_hub_download
 
 import fatwood as fw
 import minilm
+import smollm
 
 THREADS = fw.get_num_threads()
 TOLERANCE = 1e-4
@@ -15,6 +17,14 @@ TOLERANCE = 1e-4
 
 def token_ids(sentences: int, length: int) -> np.ndarray:
     return np.random.default_rng(0).integers(1000, 30000, (sentences, length))
+
+
+def smollm_text_ids(length: int) -> np.ndarray:
+    """The start of a real text. On random ids, a quantized model's errors would say little."""
+    import transformers
+
+    text = " ".join((Path(__file__).parents[1] / "LICENSE-MIT").read_text().split())
+    return transformers.AutoTokenizer.from_pretrained(smollm.MODEL)(text, return_tensors="np")["input_ids"][:, :length]
 
 
 def onnx_minilm() -> str:
@@ -40,5 +50,5 @@ def torch_embeddings(model: Any, ids: np.ndarray) -> np.ndarray:
         return torch.nn.functional.normalize(model(torch.from_numpy(ids)).last_hidden_state.mean(1)).numpy()
 
 
-def assert_close(found: Any, expected: np.ndarray) -> None:
-    np.testing.assert_allclose(np.asarray(found), expected, rtol=0, atol=TOLERANCE * np.abs(expected).max())
+def assert_close(found: Any, expected: np.ndarray, tolerance: float = TOLERANCE) -> None:
+    np.testing.assert_allclose(np.asarray(found), expected, rtol=0, atol=tolerance * np.abs(expected).max())

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, astuple
 
 from benches.harness import RowResult, Timing
-from benches.rows import EXPORTED, MODELS, SECTIONS
+from benches.rows import EXPORTED, MODELS, RUNTIMES, SECTIONS
 from benches.tables import megabytes, milliseconds, spread, table, times
 
 FASTEST_PEER = ("work", "fatwood, ms", "fastest peer, ms", "that peer", "ratio", "baseline, ms")
@@ -23,7 +23,7 @@ def as_markdown(results: Mapping[str, RowResult], extras: Sequence[str], setup: 
         rows = [row for name, row in results.items() if name in names]
         if not rows:
             continue
-        if names in (MODELS, EXPORTED):
+        if names in (MODELS, EXPORTED, RUNTIMES):
             summary = table(EVERY_PEER, (line for row in rows for line in _every_peer(row)))
         else:
             summary = table(FASTEST_PEER, map(_fastest_peer, rows))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from benches.harness import Row
-from benches.rows import cold, exported, forward, fresh, imports, load, ranks, save, small, start, transpose
+from benches.rows import cold, exported, forward, fresh, imports, load, ranks, runtimes, save, small, start, transpose
 from benches.workspace import SUFFIXES, Dataset, Workspace
 
 # Each of these gives three rows: every library on its own format, all on a .safetensors file, and all on a .pt file.
@@ -62,6 +62,25 @@ EXPORTED: Rows = {
     "exported-16": partial(exported.warm, 1, 16),
     "exported-1024": partial(exported.warm, 8, 128),
 }
+RUNTIMES: Rows = {
+    **{
+        f"run-minilm{'-int8' if bits else ''}-{sentences * length}": partial(
+            runtimes.network,
+            "MINILM",
+            f"MiniLM, {'int8' if bits else 'float32'}, {sentences} x {length} tokens",
+            tokens=(sentences, length),
+            quantize=bits,
+        )
+        for bits in (None, 8)
+        for sentences, length in ((1, 16), (1, 128), (8, 128))
+    },
+    "run-resnet": partial(runtimes.network, "RESNET", "ResNet-18, one image"),
+    "run-mobilenet": partial(runtimes.network, "MOBILENET", "MobileNetV3-Large, one image"),
+    "run-unet": partial(runtimes.network, "UNET", "U-Net, one image"),
+    "run-lstm": partial(runtimes.network, "LSTM", "LSTM, 100 tokens"),
+    "run-smollm-8": partial(runtimes.decoding, 8),
+    "run-smollm-4": partial(runtimes.decoding, 4),
+}
 
 # The report has one table for each, under the same heading as in docs/benchmarks.md.
 SECTIONS = {
@@ -71,5 +90,6 @@ SECTIONS = {
     "Distributed checkpoints": DISTRIBUTED,
     "Running models": MODELS,
     "Exported models": EXPORTED,
+    "Beside other runtimes": RUNTIMES,
 }
 ROWS: Rows = {name: row for section in SECTIONS.values() for name, row in section.items()}

@@ -38,7 +38,7 @@ def minilm_work(workspace: Workspace, sentences: int, length: int) -> tuple[Any,
     expected = workspace.reference(
         f"minilm-{sentences}x{length}", lambda: models.torch_embeddings(models.torch_minilm(), ids)
     )
-    return ids, np.ones_like(ids), partial(_variant, workspace, expected)
+    return ids, np.ones_like(ids), partial(warm_variant, workspace, expected)
 
 
 def _minilm(workspace: Workspace, sentences: int, length: int) -> Row:
@@ -71,7 +71,7 @@ def one_image(workspace: Workspace) -> Row:
     image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
     peer = cache(partial(_torch_resnet, image))
     expected = workspace.reference("resnet", lambda: peer(channels_last=False)().numpy())
-    variant = partial(_variant, workspace, expected)
+    variant = partial(warm_variant, workspace, expected)
     variants = [variant(OURS, "mapped", partial(resnet.load(hub.weights(resnet.MODEL)), image))]
     if workspace.peers:
         variants += [
@@ -98,15 +98,15 @@ def next_token(workspace: Workspace) -> Row:
     kv_cache = fw.zeros(smollm.LAYERS, 2, smollm.SHARED_HEADS, ids.size, smollm.HEAD)
     ours(seen[0], 0, kv_cache)
 
-    peer = cache(partial(_torch_smollm, seen, last))
-    variant = partial(_variant, workspace, workspace.reference("smollm", lambda: peer()().numpy()))
+    peer = cache(partial(torch_smollm, seen, last))
+    variant = partial(warm_variant, workspace, workspace.reference("smollm", lambda: peer()().numpy()))
     variants = [variant(OURS, "mapped bfloat16", partial(ours, last[0], seen.size, kv_cache))]
     if workspace.peers:
         variants.append(variant("torch", "float32", peer()))
     return Row("SmolLM2-135M, warm, the token after 64", variants, self_timed=True)
 
 
-def _torch_smollm(seen: np.ndarray, last: np.ndarray) -> Callable[[], Any]:
+def torch_smollm(seen: np.ndarray, last: np.ndarray) -> Callable[[], Any]:
     import torch
     import transformers
 
@@ -124,13 +124,14 @@ def _torch_smollm(seen: np.ndarray, last: np.ndarray) -> Callable[[], Any]:
     return forward
 
 
-def _variant(
+def warm_variant(
     workspace: Workspace,
     expected: np.ndarray,
     library: str,
     label: str,
     call: Callable[[], Any],
     reference_only: bool = False,
+    tolerance: float = models.TOLERANCE,
 ) -> Variant:
     if workspace.peers:
         pause, warm, timed = PAUSE_SECONDS, WARM_SECONDS, TIMED_SECONDS
@@ -143,7 +144,7 @@ def _variant(
         return statistics.median(_durations(call, timed))
 
     def check(_: float) -> None:
-        models.assert_close(call(), expected)
+        models.assert_close(call(), expected, tolerance)
 
     return Variant(library, label, run, check, before=partial(time.sleep, pause), reference_only=reference_only)
 
