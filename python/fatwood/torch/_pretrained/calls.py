@@ -163,12 +163,14 @@ class _Calls:
         main = model.main_input_name
         generating.adapt_encoder_decoder(model, cache_key, [main, "attention_mask"] if main == "input_ids" else [main])
         encodings = self._plain("encode")[: Inputs.COUNT]
-        width = model.encode(**encodings[0]).shape[-1]
+        states = [model.encode(**arguments) for arguments in encodings]
         prompts, continuations = [], []
         for number in range(Inputs.COUNT):
-            # Short made-up states take the same branches as an encoder's, in far less time.
-            mask = self.inputs.mask(number)
-            batch, shared = len(mask), {"encoded": self.inputs.normal(*mask.shape, width)}
+            # The encoder's own states, since random ones magnify rounding errors. A few take the same branches as all.
+            mask, encoded = self.inputs.mask(number), states[number % len(states)]
+            for axis, size in enumerate(mask.shape):
+                encoded = encoded.index_select(axis, torch.arange(size) % encoded.shape[axis])
+            batch, shared = len(mask), {"encoded": encoded}
             shared |= {"attention_mask": mask} if "attention_mask" in encodings[0] else {}
             prompts.append({"decoder_input_ids": self.inputs.ids(batch, [1, 4, 5][number]), **shared})
             cache = model.decode(**prompts[-1]).cache

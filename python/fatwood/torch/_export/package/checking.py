@@ -27,6 +27,10 @@ _LOOSER = {torch.float16: 2e-2, torch.bfloat16: 1e-1}
 _FLOOR = 1e-2
 """Results that are smaller than this throughout are measured against it, as they may be mere rounding errors."""
 _MASKED = 1e30
+_ROUNDINGS = 10
+"""A probe may differ by this many times what one rounding error in each input and parameter does to torch's result."""
+_MOST_SLACK = 100
+"""But by no more than this many tolerances."""
 
 
 class Difference(NamedTuple):
@@ -132,6 +136,8 @@ def verify(folder: Path, survey: Survey, cases: list[Case], tolerance: float) ->
         else:
             found = differences(reply["result"], case.expected)
             wrong = _wrong(found, tolerance)
+            if wrong and case.changed is not None:
+                wrong = _beyond_rounding(wrong, survey, case, tolerance)
             if not wrong:
                 largest = max([largest, *(each.largest for each in found)])
                 continue
@@ -165,6 +171,33 @@ def _verify_history(folder: Path, survey: Survey, history: list[Case], tolerance
 
 def _wrong(found: list[Difference], tolerance: float) -> list[Difference]:
     return [each for each in found if each.largest > (0 if each.is_exact else tolerance)]
+
+
+def _beyond_rounding(wrong: list[Difference], survey: Survey, case: Case, tolerance: float) -> list[Difference]:
+    """Leaves out the differences that come of a probe's made-up values being ill-conditioned, in torch as well."""
+    if any(each.is_exact or each.largest > _MOST_SLACK * tolerance for each in wrong):
+        return wrong
+    generator = torch.Generator().manual_seed(0)
+
+    def nudged(_: object, leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor) or not leaf.is_floating_point():
+            return leaf
+        steps = torch.randint(-1, 2, leaf.shape, generator=generator, dtype=torch.int8).to(leaf.dtype)
+        return leaf * (1 + steps * torch.finfo(leaf.dtype).eps)
+
+    for _ in range(3):
+        for parameter in survey.tracer.tree.root.parameters():
+            parameter.data = nudged(None, parameter.data)  # The run gives each its own memory back.
+        try:
+            result = survey.run(case.shapes.method, nested.rebuilt(case.arguments, nudged))
+        except Exception:
+            continue
+        result = nested.flattened(result, case.shapes.counters)
+        moved = differences(nested.rebuilt(result, lambda _, leaf: to_fatwood(leaf)), case.expected)
+        noise = {each.output: each.largest for each in moved if not each.is_exact}
+        if not (wrong := [each for each in wrong if each.largest > _ROUNDINGS * noise.get(each.output, 0.0)]):
+            break
+    return wrong
 
 
 def _first_to_differ(folder: Path, survey: Survey, case: Case, tolerance: float) -> str:
