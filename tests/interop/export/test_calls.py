@@ -37,7 +37,9 @@ def test_keywords_defaults_and_nested_arguments(export):
     z = torch.randn(7, 3)
     assert_matches(exported, model, z)
     assert_matches(exported, model, z, mask=z < 0, scale=-3.5)
-    assert_matches(exported, model, z, scale=4, mode="max", extra={"shift": torch.ones(3), "more": (torch.ones(1), 9)})
+    assert_matches(
+        exported, model, z, scale=4.0, mode="max", extra={"shift": torch.ones(3), "more": (torch.ones(1), 9)}
+    )
     with pytest.raises(ValueError, match="export the model again"):
         exported(z.numpy(), mode="mean")
     with pytest.raises(TypeError):
@@ -93,8 +95,8 @@ def test_methods_share_one_set_of_weights_with_its_ties_and_constants(export):
     assert_matches(exported, model, torch.arange(5))
     assert exported.head.weight is exported.words.weight
     assert exported.again[0] is exported.again[1] is exported.inner[0]
-    assert set(exported.state_dict()) - set(model.state_dict()) == {"offset", "tables_gain_0", "constant"}
-    assert set(model.state_dict()) <= set(exported.state_dict())
+    assert set(dict(exported.named_buffers())) == {"offset", "tables_gain_0", "constant"}
+    assert set(model.state_dict()) == set(exported.state_dict())
     assert_passes_ruff(exported.folder)
 
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HINT = "; export the model again with an example of such a call"
+_TENSOR = fw.Tensor
 
 
 class TensorOf:
@@ -25,40 +26,101 @@ class TensorOf:
         shape = tensor.shape
         if tensor.dtype != self.dtype or len(shape) != len(self.shape):
             return False
-        pairs = zip(self.shape, shape, strict=True)
-        return all(wanted is None or wanted == size for wanted, size in pairs)
+        axis = 0
+        for wanted in self.shape:
+            if wanted is not None and wanted != shape[axis]:
+                return False
+            axis += 1  # noqa: SIM113
+        return True
+
+    def advice(self, found: TensorOf) -> str:
+        """What to do about a tensor that does not fit."""
+        missing = len(self.shape) - len(found.shape)
+        if missing == 1:
+            return "; if it lacks the batch dimension, add one with [None]"
+        if missing:
+            return f"; reshape it to {len(self.shape)} dimensions"
+        if found.dtype == self.dtype:
+            return _HINT
+        advice = f"; convert it to {self.dtype}"
+        if found.dtype.is_floating_point and self.dtype.is_floating_point:
+            advice += (
+                ". The code is for that dtype even if the weights are cast; "
+                f"to compute in {found.dtype}, cast the torch model and export that"
+            )
+        return advice
 
 
-def _mismatch(name: str, wanted: object, found: object) -> ValueError:
-    return ValueError(f"{name} must be {wanted}, not {found}{_HINT}")
+def _mismatch(name: str, wanted: object, found: object, fix: str = _HINT) -> ValueError:
+    return ValueError(f"{name} must be {wanted}, not {found}{fix}")
+
+
+def _are_ready(values: Any, specs: Any) -> bool:
+    """Whether a list or a tuple holds only tensors that fit, nested as they must be."""
+    if type(values) is not type(specs) or len(values) != len(specs):
+        return False
+    for position, spec in enumerate(specs):
+        value, kind = values[position], type(spec)
+        if kind is TensorOf:
+            if type(value) is not _TENSOR or not spec.fits(value):
+                return False
+        elif (kind is not tuple and kind is not list) or not _are_ready(value, spec):
+            return False
+    return True
+
+
+def _tensor(name: str, value: Any, spec: TensorOf) -> fw.Tensor:
+    if value is None or isinstance(value, dict):
+        raise _mismatch(name, spec, type(value).__name__)
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    if isinstance(first, str):
+        advice = "; turn text into numbers first, as with the model's tokenizer"
+        raise _mismatch(name, spec, "str", advice)
+    tensor = fw.as_tensor(value)
+    if not spec.fits(tensor):
+        found = TensorOf(tensor.dtype, *tensor.shape)
+        raise _mismatch(name, spec, found, spec.advice(found))
+    return tensor
+
+
+def _number(name: str, value: Any, spec: type) -> Any:
+    """An int is no float here: code may ask for the type, and dtypes follow it."""
+    is_int = hasattr(value, "__index__")
+    if is_int if spec is int else not is_int and hasattr(value, "__float__"):
+        return spec(value)
+    advice = _HINT
+    if hasattr(value, "__float__"):
+        advice = (
+            ", since torch may treat the two differently; "
+            f"pass {spec.__name__}({name}) if that is what you mean, or {_HINT[2:]}"
+        )
+    raise _mismatch(name, f"of type {spec.__name__}", type(value).__name__, advice)
 
 
 def expect(name: str, value: Any, spec: Any) -> Any:
     """Checks an argument, and returns it with tensors for its arrays and lists."""
-    if isinstance(spec, TensorOf):
-        if value is None or isinstance(value, str | dict):
-            raise _mismatch(name, spec, type(value).__name__)
-        tensor = fw.as_tensor(value)
-        if not spec.fits(tensor):
-            raise _mismatch(name, spec, TensorOf(tensor.dtype, *tensor.shape))
-        return tensor
-    if isinstance(spec, list | tuple):
+    kind = type(spec)
+    if kind is TensorOf:
+        if type(value) is _TENSOR and spec.fits(value):
+            return value
+        return _tensor(name, value, spec)
+    if kind is list or kind is tuple:
+        if _are_ready(value, spec):
+            return kind(value)
         if not isinstance(value, list | tuple):
             raise _mismatch(name, f"{len(spec)} items", type(value).__name__)
         if len(value) != len(spec):
             raise _mismatch(name, f"{len(spec)} items", len(value))
         items = [expect(f"{name}[{i}]", value[i], spec[i]) for i in range(len(spec))]
-        return type(spec)(items)
-    if isinstance(spec, dict):
+        return kind(items)
+    if kind is dict:
         given = dict(value) if hasattr(value, "keys") else {}
         if given.keys() != spec.keys():
             raise _mismatch(name, f"a dict of {list(spec)}", list(given) or value)
         return {key: expect(f"{name}[{key!r}]", given[key], spec[key]) for key in spec}
     if spec is int or spec is float:
-        if hasattr(value, "__index__" if spec is int else "__float__"):
-            return spec(value)
-        raise _mismatch(name, f"of type {spec.__name__}", type(value).__name__)
-    if type(value) is not type(spec) or value != spec:
+        return value if type(value) is spec else _number(name, value, spec)
+    if type(value) is not kind or value != spec:
         raise _mismatch(name, repr(spec), repr(value))
     return value
 
@@ -81,6 +143,13 @@ def check(condition: object, place: str) -> None:
         test = line.removeprefix("check(").rpartition(",")[0]
         reason = f", which needs {test}" if test else ""
         raise ValueError(f"this call leaves the path traced at {place}{reason}{_HINT}")
+
+
+def refuse_forward(model: object, *methods: str) -> None:
+    """Stands for a `forward` that was not exported."""
+    calls = " or ".join(f"{method}()" for method in methods)
+    problem = f"{type(model).__name__} was exported without forward()"
+    raise NotImplementedError(f"{problem}; call {calls}")
 
 
 class Output(dict[str, "Any"]):
