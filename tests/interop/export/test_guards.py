@@ -265,3 +265,63 @@ def test_a_dimension_that_torch_takes_at_no_other_size_gives_a_warning(export):
     assert_matches(exported, model, torch.randn(30))
     with pytest.raises(ValueError, match=REFUSED):
         exported(fw.zeros(4))
+
+
+def test_an_int_is_not_taken_for_a_float(export):
+    class Head(nn.Module):
+        def forward(self, x, k):
+            return x[: k if isinstance(k, int) else int(k * len(x))]
+
+    x = torch.randn(8)
+    exported = export(Head(), [(x, 0.5), (x, 0.25)])
+    assert_matches(exported, Head(), x, np.float64(0.75))
+    for k in (1, np.int64(1), True):
+        with pytest.raises(ValueError, match=r"k must be of type float, not .* pass float\(k\)"):
+            exported(x.numpy(), k)
+    both = export(Head(), [(x, 0.5), (x, 2)])
+    for k in (1, 1.0):
+        assert_matches(both, Head(), x, k)
+
+
+def test_a_refused_argument_comes_with_its_own_remedy(export):
+    exported = export(nn.Linear(4, 2), rows((2, 4), (3, 4))).half()
+    for value, advice in [
+        ("text", "tokenizer"),
+        (["a", "b"], "tokenizer"),
+        (fw.zeros(4), "batch dimension"),
+        (np.zeros((2, 4), np.int32), "convert it to float32$"),
+        (fw.zeros(2, 4).half(), "convert it to float32.* even if the weights are cast"),
+        (fw.zeros(2, 5), REFUSED),
+    ]:
+        with pytest.raises(ValueError, match=advice):
+            exported(value)
+
+
+def test_a_package_without_forward_names_its_methods(export):
+    model = nn.Module()
+    model.encode, model.decode = (lambda x: x.sin()), (lambda x: x.cos())
+    exported = export(model, {"encode": rows(2), "decode": rows(2)})
+    assert_passes_ruff(exported.folder)
+    with pytest.raises(NotImplementedError, match=r"call encode\(\) or decode\(\)"):
+        exported(fw.zeros(2))
+
+
+def test_a_neutral_operation_stays_if_its_copy_or_its_dtype_shows(export):
+    def function(x):
+        y = x * 2
+        copy = y * 1.0
+        y += 1
+        return x * 1, y, copy, torch.arange(3) * 1.0, (x > 0) + 0
+
+    exported = export(Lambda(function), rows(2, 3))
+    assert_matches(exported, function, torch.randn(4))
+    exported(x := fw.ones(2))[0].zero_()
+    assert x.tolist() == [1, 1]
+
+
+def test_an_ill_conditioned_probe_does_not_fail_a_right_package(export):
+    # The example has zeros where it counts, and the probe's values are rolled there.
+    model = Lambda(lambda x: (x[:, 1].exp() * 3000).sin() * x[:, 1].sign())
+    x = torch.zeros(512, 2)
+    x[:, 0] = torch.rand(512)
+    assert 1e-4 < export(model, [(x,)]).report.difference < 1e-2

@@ -21,7 +21,7 @@ from fatwood._errors import ExportError, InvalidTypeError, InvalidValueError
 from fatwood.torch._export import fusing
 from fatwood.torch._export.calls.examples import methods_of
 from fatwood.torch._export.calls.survey import Case, Survey
-from fatwood.torch._export.package import checking, runtime, shrinking
+from fatwood.torch._export.package import checking, constants, runtime, shrinking
 from fatwood.torch._export.package.folder import check_target, staged
 from fatwood.torch._export.package.report import ExportReport
 from fatwood.torch._export.source import files, program
@@ -64,6 +64,7 @@ def export(
         cases, roots, liveness = program.analyse(survey, survey.cases())
         survey.require_coverage(cases)
         liveness = fusing.fuse(tree, survey.tracer.layers, list(roots.values()), liveness)
+        survey.tracer.warn_of_backwards()
 
         shrunk = shrinking.Shrinking(tree, survey.tracer.layers, liveness.bodies.values(), dtype, quantize)
         liveness.bodies = {variant: shrunk.adjust(body) for variant, body in liveness.bodies.items()}
@@ -73,15 +74,17 @@ def export(
             for shapes in survey.shapes
         ]
         classes = Classes(tree, survey.tracer.layers, writer, exported)
-        weights = dict(classes.state(model))
+        tensors = dict(classes.state(model))
+        weights = {path: tensor for path, tensor in tensors.items() if id(tensor) not in tree.optional}
 
         with staged(target, overwrite) as stage:
             (stage / "model.py").write_text(files.model_source(classes.classes), "utf-8", newline="\n")
-            (stage / "__init__.py").write_text(files.package_source(classes.classes[-1].name), "utf-8", newline="\n")
+            (stage / "__init__.py").write_text(files.package_source(classes), "utf-8", newline="\n")
+            constants.write(stage, {path: tensor for path, tensor in tensors.items() if path not in weights})
             shutil.copyfile(runtime.__file__, stage / "_runtime.py")
             fw.save(weights, stage / files.WEIGHTS)
             original_nbytes = (stage / files.WEIGHTS).stat().st_size
-            difference = checking.verify(stage, survey, cases, checking.tolerance_for(weights, cases))
+            difference = checking.verify(stage, survey, cases, checking.tolerance_for(tensors, cases))
             changes = {}
             if dtype or quantize:
                 shrunk.save(weights, stage / files.WEIGHTS)
@@ -92,9 +95,19 @@ def export(
 
 def _checked_model(model: Any) -> Any:
     model = getattr(model, "_orig_mod", model)  # What `torch.compile` was given.
+    if isinstance(model, fw.nn.Module):  # A wrapped one is torch's too.
+        raise InvalidTypeError(
+            f"{type(model).__name__} is a fatwood model, which needs no export: ship its source with the file that "
+            "fatwood.save writes, and load that with fatwood.open_resource, as docs/packaging.md shows"
+        )
     if not isinstance(model, torch.nn.Module):
         raise InvalidTypeError(f"export takes a torch.nn.Module, not {type(model).__name__}")
     for path, module in model.named_modules():
+        if isinstance(module, fw.nn.Module):
+            raise InvalidTypeError(
+                f"{path} is a wrapped fatwood model, which needs no export: export the torch modules around it on "
+                "their own, or write them with fatwood.nn, and ship them as docs/packaging.md shows"
+            )
         if isinstance(module, torch.jit.ScriptModule):
             raise InvalidTypeError(
                 f"{path or 'the model'} is TorchScript; export needs the module that it was made from"

@@ -42,6 +42,7 @@ class Node(NamedTuple):
     | tuple, list, slice, dict | | the items; a dict's are tuples of key and value |
     | choice | | `a if b else c` as a, b, c |
     | repeat | the loop variable | the item, the count |
+    | copy | | a variable, and an operation that only copies it |
     | unsupported | what it is, and where | the operands |
     | assign | whether it has an effect | the target, the value |
     | store | | `x[key]`, the value |

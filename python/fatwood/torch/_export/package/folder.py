@@ -12,9 +12,10 @@ from keyword import iskeyword
 from pathlib import Path
 
 from fatwood._errors import InvalidValueError
+from fatwood.torch._export.package import constants
 from fatwood.torch._export.source.files import WEIGHTS
 
-_FILES = (WEIGHTS, "_runtime.py", "model.py", "__init__.py")
+_FILES = (WEIGHTS, constants.FILE, "_runtime.py", "model.py", "__init__.py")
 
 
 def check_target(folder: Path, overwrite: bool) -> None:
@@ -40,5 +41,8 @@ def staged(folder: Path, overwrite: bool) -> Iterator[Path]:
             stage.rename(folder)
             return
         for file in _FILES:
-            os.replace(stage / file, folder / file)
+            if (stage / file).exists():
+                os.replace(stage / file, folder / file)
+            else:
+                (folder / file).unlink(missing_ok=True)
         shutil.rmtree(folder / "__pycache__", ignore_errors=True)

@@ -110,6 +110,7 @@ class Classes:
         self._containers: set[int] = set()
         self._trains = any(parameter.requires_grad for parameter in tree.root.parameters())
         self._survey(tree.root, ())
+        self.has_constants = any(key in tree.optional for key in self._routes)
         for height in sorted(set(self._heights.values())):
             self._construct([tree.objects[key] for key, own in self._heights.items() if own == height])
         classes = {cls.name: cls for cls in self.classes}
@@ -145,6 +146,8 @@ class Classes:
             return self._constructions[id(obj)]
         dtype = {} if obj.dtype == torch.float32 else {"dtype": constant_node(obj.dtype)}
         zeros = call("fw.zeros", *map(literal, obj.shape) if obj.ndim else [sequence("tuple", ())], **dtype)
+        if id(obj) in self.tree.optional:
+            return call("nn.Buffer", zeros, persistent=literal(False))
         if not isinstance(obj, torch.nn.Parameter):
             return call("nn.Buffer", zeros)
         is_frozen = not obj.requires_grad and (self._trains or not obj.is_floating_point())
@@ -184,6 +187,8 @@ class Classes:
                     if not parameter.requires_grad:
                         target = attribute(self.tree.expression(route[depth:]), path)
                         block.append(do(call(attribute(target, "requires_grad_"), name("False"))))
+        if module is self.tree.root and self.has_constants:
+            block.append(do(call("load_constants", SELF)))
         return block
 
     def _owner(self, route: Route, other: Route) -> Any:
@@ -205,7 +210,7 @@ class Classes:
                 self._containers.add(id(module))
                 self._constructions[id(module)] = container
             else:
-                methods = self.exported if module is self.tree.root else self.methods.of(module)
+                methods = self._root_methods() if module is self.tree.root else self.methods.of(module)
                 draft = Node(
                     "class", self.tree.length(module) > 0, (sequence("body", self._initializer(module)), *methods)
                 )
@@ -213,6 +218,15 @@ class Classes:
                 groups.setdefault((type(module).__name__, skeleton), []).append((module, draft))
         for (key, _), group in groups.items():
             self._add_class(key, [module for module, _ in group], [draft for _, draft in group])
+
+    def _root_methods(self) -> list[Node]:
+        """The exported methods. If `forward` is not among them, one that says which to call."""
+        keys = [method.head[0] for method in self.exported]
+        if "forward" in keys:
+            return self.exported
+        anything = [Parameter("*args", "object"), Parameter("**kwargs", "object")]
+        refusal = do(call("refuse_forward", SELF, *map(literal, keys)))
+        return [*self.exported, definition("forward", anything, "None", [refusal])]
 
     def _add_class(self, key: str, modules: list[Any], drafts: list[Node]) -> None:
         key = unique(naming.identifier(key, "Block"), lambda key: any(key == cls.name for cls in self.classes), "")

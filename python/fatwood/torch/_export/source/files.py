@@ -6,11 +6,17 @@ from collections.abc import Iterator
 
 from fatwood.torch._export import printer
 from fatwood.torch._export.printer import INDENT, WIDTH
-from fatwood.torch._export.source.classes import Class
+from fatwood.torch._export.source.classes import Class, Classes
 from fatwood.torch._export.syntax import Node, descendants
 
 WEIGHTS = "weights.bpk"
-_HELPERS = ("Output", "TensorOf", "check", "expect", "matches", "named_tuple")
+_HELPERS = ("Output", "TensorOf", "check", "expect", "matches", "named_tuple", "refuse_forward")
+_PLACE_CONSTANTS = """\
+    if options.get("dtype") is not None:
+        load_constants(model, dtype=options["dtype"])
+    if options.get("device") is not None:
+        model.to(device=options["device"])  # The constants follow the weights.
+"""
 
 
 def _method(method: Node) -> Iterator[str]:
@@ -43,8 +49,9 @@ def model_source(classes: list[Class]) -> str:
 
     imports = [["import math"] * ("math" in used), ["import fatwood as fw"] * ("fw" in used)]
     imports[-1] += ["import fatwood.nn.functional as F"] * ("F" in used) + ["from fatwood import nn"]
+    imports.append(["from ._constants import load_constants"] * ("load_constants" in used))
     if helpers := [helper for helper in _HELPERS if helper in used]:
-        imports.append([f"from ._runtime import {', '.join(helpers)}"])
+        imports[-1].append(f"from ._runtime import {', '.join(helpers)}")
     header = [
         f'"""{classes[-1].name}, exported from torch by fatwood."""',
         *("\n".join(group) for group in imports if group),
@@ -56,12 +63,14 @@ def model_source(classes: list[Class]) -> str:
     return "\n\n\n".join(parts) + "\n"
 
 
-def package_source(root: str) -> str:
+def package_source(classes: Classes) -> str:
+    root = classes.classes[-1].name
+    imports = "from ._constants import load_constants\n" * classes.has_constants
     return f'''"""{root} with its weights. It needs only fatwood."""
 
 import fatwood as fw
 
-from .model import {root}
+{imports}from .model import {root}
 
 __all__ = ["{root}", "load"]
 
@@ -70,5 +79,5 @@ def load(**options) -> {root}:
     """The model in eval mode. It takes the options of `fatwood.load`."""
     model = {root}()
     model.load(fw.open_resource(__name__, "{WEIGHTS}"), **options)
-    return model.eval()
+{_PLACE_CONSTANTS * classes.has_constants}    return model.eval()
 '''

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 
 from fatwood._errors import ExportError, InvalidValueError
+from fatwood.torch._export import neutral
 from fatwood.torch._export.calls.entry import annotation
 from fatwood.torch._export.calls.shapes import Shapes
 from fatwood.torch._export.calls.survey import Case, Survey
@@ -30,6 +31,7 @@ def _analyse(tree: Tree, cases: list[Case]) -> tuple[dict[str, Variant], Livenes
             for (what, place), modules in sorted(places.items(), key=lambda item: item[0][::-1])
         ]
         raise ExportError("\n".join(["the model uses what fatwood cannot export:", *lines]))
+    liveness.bodies = {variant: neutral.without_copies(body) for variant, body in liveness.bodies.items()}
     return roots, liveness
 
 

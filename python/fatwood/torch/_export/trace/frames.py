@@ -21,9 +21,9 @@ _PLUMBING = (_OURS, *(_TORCH_LAYERS + file for file in ("module.py", "container.
 _PLUMBING += (contextlib.__file__,)
 
 
-def model_frames(until: FrameType | None) -> Iterator[FrameType]:
+def model_frames(until: FrameType | None, start: FrameType | None = None) -> Iterator[FrameType]:
     """The frames of the model's code, innermost first, that were entered after `until`. Torch's layers count."""
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = start or sys._getframe()
     while frame is not None and frame is not until:
         file = frame.f_code.co_filename
         if not file.startswith(_PLUMBING) and (not file.startswith(_TORCH) or file.startswith(_TORCH_LAYERS)):
@@ -37,9 +37,9 @@ def short_place(until: FrameType | None) -> str:
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "torch"
 
 
-def users_place(until: FrameType | None) -> str:
+def users_place(until: FrameType | None, start: FrameType | None = None) -> str:
     """The innermost running line that is not torch's own, if there is one."""
-    frames = list(model_frames(until))
+    frames = list(model_frames(until, start))
     frame = next(iter([frame for frame in frames if not frame.f_code.co_filename.startswith(_TORCH)] or frames), None)
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "torch"
 

@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fatwood.torch._export import nested
+from fatwood.torch._export import nested, neutral
 from fatwood.torch._export.syntax import Node, Var, assign, attribute, binary, call, do, index, literal
 from fatwood.torch._export.trace import frames, lowering, numbers, rules, spelling
 from fatwood.torch._export.trace.recorder import InexpressibleError, Recorder, constant_node, version
@@ -27,7 +27,7 @@ _ALL_CASTS = {*_CASTS, "to", "type", "type_as", "short", "byte", "char"}
 _FIXED = {
     "dim", "ndimension", "element_size", "get_device", "is_floating_point", "is_complex", "is_signed", "is_inference",
     "is_conj", "is_neg", "result_type", "can_cast", "promote_types", "__repr__", "__format__", "__hash__", "__dir__",
-    "_set_grad_enabled", "_is_view", "register_hook", "retain_grad", "device",
+    "_is_view", "register_hook", "retain_grad", "device",
 }  # fmt: skip
 """What is the same in every call that meets the guards, or does not matter."""
 _ESCAPES = {"numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage", "storage", "__reduce_ex__"}
@@ -47,6 +47,9 @@ class Operations(TorchFunctionMode):
         self._lowering: list[tuple[Any, str]] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch._C._set_grad_enabled:
+            return func(*args, **kwargs or {})
+        self.recorder.gradients.read_mode()
         with self.guarding_errors(args, kwargs):
             return self.operate(func, args, kwargs or {})
 
@@ -80,9 +83,14 @@ class Operations(TorchFunctionMode):
             if operation.name == "data":
                 self.refuse("assigning to Tensor.data")
             return self._run(function, args, kwargs)
+        if operation.name == "detach_" and not is_operator and self.recorder.variable_of(args[0]) is not None:
+            self.recorder.track(args[0], self.recorder.borrow(self.operate(torch.Tensor.detach, args, {})))
+            return args[0]
         rule = (is_operator and rules.ATEN_RULES.get(operation.name)) or rules.RULES.get(operation.name)
         if is_operator and operation.namespace not in ("aten", "prims"):
-            rule = rules.for_library_operator("::".join(operation))
+            rule = rules.for_library_operator(key := "::".join(operation))
+            if rules.has_own_backward(key):
+                self.recorder.gradients.backwards.setdefault(key, frames.users_place(self.recorder.stack[0].frame))
         if rule and args:
             with self:
                 result = rule(*args, **kwargs)
@@ -145,6 +153,7 @@ class Operations(TorchFunctionMode):
         if result is tensor:
             return tensor
         node = self.recorder.node(tensor)
+        node = self.recorder.gradients.stopped(node, {node: tensor}, result)
         if result.dtype == tensor.dtype:
             return self.recorder.bind(call(attribute(node, "clone")), result)
         if result.dtype in _CAST_METHODS:
@@ -197,6 +206,9 @@ class Operations(TorchFunctionMode):
             if (lowered := self._lower(function, label, args, kwargs, written)) is not NotImplemented:
                 return lowered
             node = self._unsupported(label, values)
+        with recorder.paused():
+            node = recorder.gradients.stopped(node, values, result, written)
+            node = neutral.marked(node, values, result) if written is None else node
         if written is not None:
             recorder.add(node if node.form == "store" else do(node))
             return self._run(function, args, kwargs)

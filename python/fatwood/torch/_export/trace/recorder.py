@@ -18,6 +18,7 @@ import fatwood as fw
 from fatwood.torch._export import nested, syntax
 from fatwood.torch._export.syntax import Node, Var, assign, attribute, binary, call, index, literal, member, sequence
 from fatwood.torch._export.trace import frames, numbers
+from fatwood.torch._export.trace.gradients import Gradients
 from fatwood.torch._export.trace.stand_ins import StandIns
 from fatwood.torch._export.tree import Tree
 
@@ -73,6 +74,7 @@ class Recorder:
     def __init__(self, tree: Tree, stand_ins: StandIns, root: Call) -> None:
         self.tree, self.stand_ins = tree, stand_ins
         self.stack = [root]
+        self.gradients = Gradients(tree, root.frame)
         self.is_open = True
         self.pins: Pins = {}
         self._tensors = WeakIdKeyDictionary()
@@ -91,6 +93,7 @@ class Recorder:
             yield
 
     def add(self, statement: Node) -> None:
+        self.gradients.follow(statement)
         self.current.steps.append(statement)
         self.current.places.append(frames.short_place(self.current.frame))
 

@@ -134,11 +134,19 @@ RULES: dict[str, Rule] = {
 }
 """By name, for any of torch's namespaces."""
 
+_LIBRARY_RULES: dict[str, Rule] = {"transformers::grouped_mm_fallback": _grouped_mm}
+
+
+def has_own_backward(qualified_name: str) -> bool:
+    """Whether a library's operator may have another gradient than the code that it is recorded as."""
+    definition = torch._library.custom_ops.OPDEFS.get(qualified_name)
+    return qualified_name not in _LIBRARY_RULES and getattr(definition, "_backward_fn", None) is not None
+
 
 def for_library_operator(qualified_name: str) -> Rule | None:
     """The Python function behind an operator that `torch.library.custom_op` made."""
-    if qualified_name == "transformers::grouped_mm_fallback":
-        return _grouped_mm
+    if qualified_name in _LIBRARY_RULES:
+        return _LIBRARY_RULES[qualified_name]
     definition = torch._library.custom_ops.OPDEFS.get(qualified_name)
     return None if definition is None else definition._init_fn
 

@@ -7,6 +7,7 @@ import functools
 import inspect
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ import torch
 
 from fatwood.torch._export import layers, nested
 from fatwood.torch._export.syntax import Node, Var, assign, call, member
-from fatwood.torch._export.trace import numbers
+from fatwood.torch._export.trace import gradients, numbers
 from fatwood.torch._export.trace.lowering import Lowering
 from fatwood.torch._export.trace.operations import OUTSIDE_PYTHON, Backstop, Operations
 from fatwood.torch._export.trace.recorder import Call, InexpressibleError, Pins, Recorder, version
@@ -45,6 +46,7 @@ class Tracer:
         self.layers = {id(module): layer for module in tree.root.modules() if (layer := layers.find(tree, module))}
         """The modules that are exported as fatwood's layers. One leaves if a call of it does not work there."""
         self._stand_ins, self._trials, self._lowering = StandIns(), Trials(), Lowering()
+        self._backwards: dict[str, str] = {}
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -58,15 +60,28 @@ class Tracer:
         operations = Operations(recorder, self._trials, self._lowering)
 
         def traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            with self._patches(operations), self._stand_ins.installed(), Backstop(operations), operations:
-                return function(*args, **kwargs)
+            floats = filter(gradients.is_differentiable, nested.tensors((args, kwargs)))
+            recorder.gradients.carriers.update(var.node for var in map(recorder.variable_of, floats) if var)
+            # Gradients are on only to show where the model turns them off: each operation runs without them.
+            with torch.enable_grad(), self._patches(operations), self._stand_ins.installed():  # noqa: SIM117
+                with Backstop(operations), operations:
+                    return function(*args, **kwargs)
 
         try:
             with _ONE_AT_A_TIME:
                 run(recorder, traced)
         finally:
             recorder.close()
+        self._backwards = recorder.gradients.backwards | self._backwards
         return Trace(root, recorder.pins)
+
+    def warn_of_backwards(self) -> None:
+        for function, place in self._backwards.items():
+            warnings.warn(
+                f"the package lacks the backward of {function}, which is called at {place}. Its results are right, but "
+                "fine-tuning it would differentiate the forward code; write that gradient into model.py with detach()",
+                stacklevel=3,
+            )
 
     @contextmanager
     def _patches(self, operations: Operations) -> Iterator[None]:
@@ -79,6 +94,7 @@ class Tracer:
         def on_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if not is_ours() or id(module) not in self.tree.objects or module is recorder.current.module:
                 return call_module(module, *args, **kwargs)
+            recorder.gradients.read_mode()
             if id(module) in self.layers:
                 with operations.guarding_errors(args, kwargs), recorder.paused():
                     result = self._call_layer(recorder, call_module, module, args, kwargs)
@@ -126,7 +142,13 @@ class Tracer:
             return NotImplemented
         if written is not None:
             result = run(module, *args, **kwargs)
-        return recorder.bind(node, result, has_effect=written is not None)
+        node = recorder.gradients.stopped(node, values, result, written)
+        result = recorder.bind(node, result, has_effect=written is not None)
+        if recorder.gradients.are_off and recorder.gradients.carries(node):  # Through the layer's parameters.
+            for tensor in filter(gradients.is_differentiable, nested.tensors(result)):
+                recorder.add(assign((var := Var()).node, gradients.detach(recorder.node(tensor))))
+                recorder.track(tensor, var)
+        return result
 
     def _call_module(self, recorder: Recorder, run: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
         with recorder.paused():
@@ -134,7 +156,7 @@ class Tracer:
             caller, callee = recorder.current, Call(module, sys._getframe())
             arguments = _by_name(module, args, kwargs)
             callee.signature, callee.inputs = _describe(recorder, arguments, {})
-            callee.signature += _settings(vars(module).items())
+            callee.signature += (*_settings(vars(module).items()), recorder.gradients.are_off)
             given = nested.tensors(arguments)
             callee.borrowed = {
                 id(tensor): caller.borrowed[id(tensor)] for tensor in given if id(tensor) in caller.borrowed
