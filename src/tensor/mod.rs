@@ -37,6 +37,8 @@ pub(crate) use geometry::{Geometry, Shape, byte_len, resolve_dim};
 pub(crate) use handle::Role;
 pub(crate) use initializer::{Fill, Initializer};
 pub(crate) use kernels::{cast, concat_shape, gather, overflow};
+#[cfg(feature = "std")]
+pub(crate) use memory::prefetch_once;
 pub(crate) use memory::{
     Allocation, CACHE_LINE, HUGE_PAGE, LateCheck, MemorySpace, RawSlice, STACK_BUFFER_BYTES, Scratch, Storage, Threads,
     prefetch, reserved,

@@ -11,7 +11,7 @@ __all__ = [
     "dropout", "dropout1d", "dropout2d", "dropout3d", "elu", "embedding", "embedding_bag", "fold", "gelu", "glu",
     "grid_sample", "group_norm", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "instance_norm", "interpolate",
     "layer_norm", "leaky_relu", "linear", "logsigmoid", "max_pool1d", "max_pool2d", "max_pool3d", "mish", "normalize",
-    "one_hot", "pad", "pixel_shuffle", "pixel_unshuffle", "prelu", "relu", "relu6", "rms_norm",
+    "one_hot", "pad", "pixel_shuffle", "pixel_unshuffle", "prelu", "relu", "relu6", "rms_norm", "rotary_embedding",
     "scaled_dot_product_attention", "selu", "silu", "softplus", "softshrink", "softsign", "tanhshrink", "threshold",
     "unfold",
 ]  # fmt: skip
@@ -297,6 +297,7 @@ def relu6(input: TensorLike, inplace: bool = False) -> Tensor: ...
 def rms_norm(
     input: TensorLike, normalized_shape: Sizes, weight: TensorLike | None = None, eps: float | None = None
 ) -> Tensor: ...
+def rotary_embedding(input: TensorLike, cos: TensorLike, sin: TensorLike) -> Tensor: ...
 def scaled_dot_product_attention(
     query: TensorLike,
     key: TensorLike,

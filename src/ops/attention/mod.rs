@@ -1,6 +1,8 @@
 //! Scaled dot-product attention, a few queries at a time, so that all the scores never exist at once.
 
 mod panels;
+#[cfg(feature = "python")]
+pub(super) mod rotary;
 
 use crate::error::{Remedy, Result, err};
 use crate::ops::elementwise::{check_probability, dropout_formula};
@@ -192,9 +194,11 @@ impl AttentionPlan {
         match &self.mask {
             Some(mask) if mask.dtype() == DType::Bool => {
                 let hide = |score, sees: BoolByte| if sees.is_set() { score } else { T::neg_infinity() };
-                update_slice_with(scores, reader.read(mask, range.clone())?, &hide);
+                update_slice_with(scores, reader.read_row(mask, range.clone())?, &hide);
             }
-            Some(mask) => update_slice_with(scores, reader.read(mask, range.clone())?, &|score, bias: T| score + bias),
+            Some(mask) => {
+                update_slice_with(scores, reader.read_row(mask, range.clone())?, &|score, bias: T| score + bias)
+            }
             None => {}
         }
         match greatest(scores) {

@@ -1,15 +1,22 @@
 //! Convolution in which each output channel reads one input channel. Its vectors come straight from the planes.
 
 use super::convolution::Convolution;
+use super::panels::OWN_POSITIONS;
 use super::window::{WindowAxis, volumes};
 use crate::error::Result;
-use crate::ops::kernel::{Epilogue, TASK_LEN, slice_of, volume};
+use crate::ops::kernel::{Epilogue, slice_of, volume};
 use crate::ops::matmul::{Matrix, PanelBuffers, Tile, tiles};
 use crate::ops::simd::{ANY_STRIDE, Simd, Strided, unroll, with_simd, with_stride};
 use crate::parallel;
+use crate::tensor::prefetch;
 
 /// What a multiply-add costs if its input serves one output channel only.
 const COST: usize = 6;
+/// The rows of outputs that are computed together, and the most of one task.
+const ROWS: usize = 8;
+const TASK_ROWS: usize = 8 * ROWS;
+/// The processor fetches smaller planes ahead by itself, since they are read almost in order.
+const LARGE_PLANE: usize = 512;
 /// With more output channels for each input channel, a panel of patches pays.
 const MOST_OUTPUTS: usize = 4;
 
@@ -22,8 +29,16 @@ impl Convolution<'_> {
     pub(super) fn depthwise(&self, epilogue: &Epilogue<'_>, output: &mut [f32]) -> Result<()> {
         let ([plane, positions, taps], [_, down, across]) = (volumes(&self.axes), self.axes);
         let (channels, cost) = (self.weight.shape()[0], volume(&[output.len(), taps + 4, COST]));
-        let height = TASK_LEN.div_ceil(positions).min(channels.div_ceil(4 * parallel::threads_for(cost)));
-        let tasks = tiles(output, [channels, positions], [height, positions]);
+        let threads = parallel::threads_for(cost);
+        // The layers around it give each thread its own positions, if there are enough.
+        let size = match threads.div_ceil(output.len() / channels / positions) {
+            shares if positions >= OWN_POSITIONS * shares && down.positions >= 4 * shares => {
+                let rows = down.positions.div_ceil(shares * (down.positions / shares).div_ceil(TASK_ROWS));
+                [channels, rows.next_multiple_of(ROWS) * across.positions]
+            }
+            _ => [channels.div_ceil(4 * threads), positions],
+        };
+        let tasks = tiles(output, [channels, positions], size);
         parallel::compute(tasks, cost, |space: &mut PanelBuffers, mut tile| {
             let planes = &slice_of::<f32>(self.input)[tile.batch * self.groups * plane..][..self.groups * plane];
             let weights = self.weight.panel(0, tile.ranges().0, 0..taps, space)?;
@@ -32,13 +47,13 @@ impl Convolution<'_> {
                 _ if down.positions < 4 => {
                     with_stride!(across.stride, STRIDE => with_simd!(simd => task.run::<_, 1, 1, STRIDE>(simd, &mut tile)));
                 }
-                (3, 1, 1, 1) => with_simd!(simd => task.run::<_, 8, 3, 1>(simd, &mut tile)),
-                (5, 1, 1, 1) => with_simd!(simd => task.run::<_, 8, 5, 1>(simd, &mut tile)),
-                (7, 1, 1, 1) => with_simd!(simd => task.run::<_, 8, 7, 1>(simd, &mut tile)),
-                (3, 2, 1, 2) => with_simd!(simd => task.run::<_, 8, 3, 2>(simd, &mut tile)),
-                (5, 2, 1, 2) => with_simd!(simd => task.run::<_, 8, 5, 2>(simd, &mut tile)),
-                (.., 1) => with_simd!(simd => task.run::<_, 8, 1, 1>(simd, &mut tile)),
-                _ => with_simd!(simd => task.run::<_, 8, 1, ANY_STRIDE>(simd, &mut tile)),
+                (3, 1, 1, 1) => with_simd!(simd => task.run::<_, ROWS, 3, 1>(simd, &mut tile)),
+                (5, 1, 1, 1) => with_simd!(simd => task.run::<_, ROWS, 5, 1>(simd, &mut tile)),
+                (7, 1, 1, 1) => with_simd!(simd => task.run::<_, ROWS, 7, 1>(simd, &mut tile)),
+                (3, 2, 1, 2) => with_simd!(simd => task.run::<_, ROWS, 3, 2>(simd, &mut tile)),
+                (5, 2, 1, 2) => with_simd!(simd => task.run::<_, ROWS, 5, 2>(simd, &mut tile)),
+                (.., 1) => with_simd!(simd => task.run::<_, ROWS, 1, 1>(simd, &mut tile)),
+                _ => with_simd!(simd => task.run::<_, ROWS, 1, ANY_STRIDE>(simd, &mut tile)),
             }
             epilogue.complete(tile.lines());
             Ok(())
@@ -59,51 +74,68 @@ struct Task<'a> {
 }
 
 impl Task<'_> {
-    /// Computes one vector of each of `ROWS` rows at a time.
+    /// Computes one vector of each of `HEIGHT` rows at a time.
     ///
     /// `TAPS` is 1, or the kernel's height if both strides are `STRIDE` and rows are not dilated. Then each vector of
     /// the input is read once for all the rows that it serves.
     #[inline(always)]
-    fn run<S: Simd, const ROWS: usize, const TAPS: usize, const STRIDE: usize>(
+    fn run<S: Simd, const HEIGHT: usize, const TAPS: usize, const STRIDE: usize>(
         &self,
         simd: S,
         tile: &mut Tile<'_, f32>,
     ) {
         let Self { down, across, .. } = *self;
-        let plane = down.extent * across.extent;
-        for (row, channel) in tile.ranges().0.enumerate() {
-            let input = &self.planes[channel / self.outputs * plane..][..plane];
+        let (plane, (channels, span)) = (down.extent * across.extent, tile.ranges());
+        let rows = span.start / across.positions..span.end / across.positions;
+        // How far apart the rows are that are read, and those that neighbouring outputs start at.
+        let (gap, step) = if TAPS == 1 { (down.stride, 1) } else { (1, STRIDE) };
+        let (mut source, mut uses) = (channels.start / self.outputs, channels.start % self.outputs);
+        for (row, channel) in channels.enumerate() {
+            let input = self.planes[source * plane..][..plane].as_ptr();
+            (source, uses) = if uses + 1 == self.outputs { (source + 1, 0) } else { (source, uses + 1) };
             let epilogue = self.epilogue.channel(simd, channel, tile.offset(row));
             let output = tile.line(row);
-            for y in (0..down.positions).step_by(ROWS) {
+            for y in rows.clone().step_by(HEIGHT) {
+                // The block after this one is further down, or else at the top of the next plane's part.
+                let later = if y + HEIGHT < rows.end {
+                    HEIGHT * down.stride * across.extent
+                } else {
+                    plane.wrapping_sub((y - rows.start) * down.stride * across.extent)
+                };
                 for x in (0..across.positions).step_by(S::LANES) {
-                    let mut sums = [simd.zero(); ROWS];
+                    if plane >= LARGE_PLANE {
+                        let corner =
+                            input.wrapping_add(later).wrapping_add(y * down.stride * across.extent + x * across.stride);
+                        for line in 0..HEIGHT * step {
+                            for part in 0..STRIDE {
+                                prefetch(corner.wrapping_add(line * gap * across.extent + part * S::LANES));
+                            }
+                        }
+                    }
+                    let mut sums = [simd.zero(); HEIGHT];
                     for tap_x in 0..across.kernel {
                         let reader =
                             Strided::<S, STRIDE>::new(simd, across.position(x, tap_x), across.stride, across.extent);
-                        for tap_y in (0..down.kernel).step_by(TAPS) {
+                        for tap_y in (0..if TAPS == 1 { down.kernel } else { TAPS }).step_by(TAPS) {
                             let mut weights = [simd.zero(); TAPS];
                             for (tap, weight) in weights.iter_mut().enumerate() {
                                 *weight = simd.splat(self.weights.get(row, (tap_y + tap) * across.kernel + tap_x));
                             }
-                            // How far apart the rows are that are read, and those that neighbouring outputs start at.
-                            let (gap, step) = if TAPS == 1 { (down.stride, 1) } else { (1, STRIDE) };
-                            let top = down.position(y, tap_y) as usize;
-                            unroll!(line in 20 => if line < (ROWS - 1) * step + TAPS {
-                                let index = top.wrapping_add(line * gap);
-                                if index < down.extent {
-                                    let vector = reader.load(input, index * across.extent, 0.0);
-                                    unroll!(own in 8 => if own < ROWS && (own * step..own * step + TAPS).contains(&line) {
+                            let mut start = (down.position(y, tap_y) as usize).wrapping_mul(across.extent);
+                            unroll!(line in 20 => if line < (HEIGHT - 1) * step + TAPS {
+                                if start <= plane - across.extent {
+                                    // SAFETY: the plane has a whole row from `start` on.
+                                    let vector = unsafe { reader.read(input.add(start), 0.0) };
+                                    unroll!(own in 8 => if own < HEIGHT && (own * step..own * step + TAPS).contains(&line) {
                                         sums[own] = simd.mul_add(vector, weights[line - own * step], sums[own]);
                                     });
                                 }
+                                start = start.wrapping_add(gap * across.extent);
                             });
                         }
                     }
-                    unroll!(own in 8 => if own < ROWS && y + own < down.positions {
-                        let start = (y + own) * across.positions;
-                        epilogue.store(&mut output[..start + across.positions], start + x, sums[own]);
-                    });
+                    let (start, len) = ((y - rows.start) * across.positions + x, S::LANES.min(across.positions - x));
+                    epilogue.store_rows(output, start, [across.positions, len], rows.end - y, sums);
                 }
             }
         }

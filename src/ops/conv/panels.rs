@@ -8,12 +8,14 @@ use crate::error::Result;
 use crate::ops::kernel::{Epilogue, slice_of, update_slice_with, volume};
 use crate::ops::matmul::panel::{self, PanelShape, ROW_CHUNK};
 use crate::ops::matmul::{PanelBuffers, Tile, dots, tiles};
-use crate::ops::simd::{Simd, Strided, with_simd, with_stride};
+use crate::ops::simd::{Simd, Strided, unroll, with_simd, with_stride};
 use crate::parallel;
-use crate::tensor::Scratch;
+use crate::tensor::{Scratch, prefetch};
 
 /// The most elements of patches at a time. They stay in the L2 cache.
 const PATCHES: usize = 3 << 15;
+/// If each thread can have this many positions, they stay in its cache from one layer to the next.
+pub(super) const OWN_POSITIONS: usize = 96;
 /// The most panels of a task.
 const TASK_PANELS: usize = 16;
 
@@ -91,18 +93,12 @@ impl Convolution<'_> {
 
 /// Each tile lays out its patches and reads its weights, so channels are split only if positions are few.
 fn tile_size([outputs, positions]: [usize; 2], total: usize, threads: usize, shape: PanelShape) -> [usize; 2] {
-    let (matrices, panels) = (total / outputs / positions, positions.div_ceil(shape.width));
-    let across = if matrices * panels >= 8 * threads {
-        panels.div_ceil(TASK_PANELS).max((8 * threads).div_ceil(matrices)).min(panels)
-    } else {
-        // Few tiles must be as even as they can, for which channels are the finer unit.
-        panels.div_ceil(TASK_PANELS)
-    };
-    let down = threads.div_ceil(matrices * across);
-    if down > 1 && outputs < ROW_CHUNK * down && panels >= threads {
-        return [outputs, positions.div_ceil(threads).next_multiple_of(shape.lanes)];
+    let (shares, panels) = (threads.div_ceil(total / outputs / positions), positions.div_ceil(shape.width));
+    if positions < OWN_POSITIONS * shares {
+        return [outputs.div_ceil(shares).next_multiple_of(4), positions.min(TASK_PANELS * shape.width)];
     }
-    [outputs.div_ceil(down).next_multiple_of(4), positions.div_ceil(across).next_multiple_of(shape.width)]
+    let across = panels.div_ceil(TASK_PANELS).max(panels.min(16 * shares) / 4).next_multiple_of(shares);
+    [outputs, positions.div_ceil(across).next_multiple_of(shape.lanes)]
 }
 
 /// A panel with a row for each tap of each of `planes`, and a column for each position.
@@ -119,7 +115,8 @@ impl Patches<'_> {
         let ([deep, down, across], width) = (self.axes, self.width);
         let (channels, per_channel) =
             (self.planes.len() / self.plane, deep.kernel * down.kernel * across.kernel * width);
-        let mut column = 0;
+        let (panel, plane, mut column) = (panel[..channels * per_channel].as_mut_ptr(), self.plane, 0);
+        assert!(positions.len() <= width && (channels == 0 || plane == deep.extent * down.extent * across.extent));
         // A vector that ends a row of outputs writes lanes too many, which the next one replaces.
         while column < positions.len() {
             let (line, x) =
@@ -128,16 +125,29 @@ impl Patches<'_> {
             for tap_x in 0..across.kernel {
                 let reader = Strided::<S, STRIDE>::new(simd, across.position(x, tap_x), across.stride, across.extent);
                 let mut target = tap_x * width + column;
+                // Planes are too many for the processor to follow each by itself.
+                let later = (x + tap_x * S::LANES + 2 * width) * across.stride;
                 for tap_z in 0..deep.kernel {
                     for tap_y in 0..down.kernel {
                         let row = deep.index(z, tap_z).zip(down.index(y, tap_y));
-                        let row = row.map(|(z, y)| (z * down.extent + y) * across.extent);
-                        for channel in 0..channels {
-                            let vector = match row {
-                                Some(row) => reader.load(self.planes, channel * self.plane + row, 0.0),
-                                None => simd.zero(),
-                            };
-                            simd.store(&mut panel[channel * per_channel + target..][..len], vector);
+                        let mut target_at = panel.wrapping_add(target);
+                        // SAFETY: each channel has a whole plane, in which `index` found the row. It also has a line of
+                        // the panel for each tap, and `len` ends within that.
+                        unsafe {
+                            if let Some((z, y)) = row {
+                                let mut source =
+                                    self.planes.as_ptr().wrapping_add((z * down.extent + y) * across.extent);
+                                for _ in 0..channels {
+                                    prefetch(source.wrapping_add(later));
+                                    simd.write(target_at, len, reader.read(source, 0.0));
+                                    (source, target_at) =
+                                        (source.wrapping_add(plane), target_at.wrapping_add(per_channel));
+                                }
+                            } else {
+                                for channel in 0..channels {
+                                    simd.write(target_at.add(channel * per_channel), len, simd.zero());
+                                }
+                            }
                         }
                         target += across.kernel * width;
                     }
@@ -162,8 +172,17 @@ impl Chunk<'_> {
         for (row, sums) in self.sums.chunks_exact(self.width).enumerate() {
             let epilogue = self.epilogue.channel(simd, self.channel + row, tile.offset(top + row));
             let line = tile.line(top + row);
-            for (sums, at) in sums.chunks_exact(S::LANES).zip((left..).step_by(S::LANES)) {
-                epilogue.store(line, at, simd.load(sums));
+            let (len, mut vectors) = (self.width.min(line.len() - left), [simd.zero(); 4]);
+            unroll!(vector in 4 => if vector * S::LANES < len {
+                prefetch(line.as_ptr().wrapping_add(left + self.width + vector * S::LANES));
+                vectors[vector] = simd.load(&sums[vector * S::LANES..][..S::LANES]);
+            });
+            let whole = len / S::LANES;
+            if whole > 0 {
+                epilogue.store_rows(line, left, [S::LANES; 2], whole, vectors);
+            }
+            if whole * S::LANES < len {
+                epilogue.store(line, left + whole * S::LANES, simd.load(&sums[whole * S::LANES..]));
             }
         }
     }

@@ -24,6 +24,8 @@ const DEPTH: usize = 128;
 /// With fewer channels or cells, the transforms cost more than they save.
 const FEWEST_CHANNELS: usize = 16;
 const FEWEST_CELLS: usize = 9;
+/// Narrower planes are in the cache anyway.
+const WIDE_PLANE: usize = 48;
 /// The most elements of transformed inputs, unless even one vector for each channel is more. They stay in cache.
 const INPUTS: usize = 1 << 18;
 
@@ -60,6 +62,12 @@ impl Convolution<'_> {
                     (Points::new(inputs, depth * width)?, Points::new(sums, CHANNELS * width)?);
                 let mut kernels = Points::new(kernels, CHANNELS * DEPTH)?;
                 with_simd!(simd => cells.transform_inputs(simd, planes, &mut inputs));
+                // A cell takes four elements of a plane, on average.
+                let later = |rows: usize| {
+                    let first = span.start + rows * across.positions.max(2 * width) + 4 * cells.range.start;
+                    if across.positions < WIDE_PLANE { 0..0 } else { first..first + 4 * cells.range.len() }
+                };
+                let results = tile.line(0).as_ptr().wrapping_sub(span.start);
                 for top in (0..rows.len()).step_by(CHANNELS) {
                     let channels = first_channel + top..first_channel + rows.len().min(top + CHANNELS);
                     for done in (0..depth).step_by(DEPTH) {
@@ -67,6 +75,18 @@ impl Convolution<'_> {
                         let weights = self.weight.panel(0, channels.clone(), 9 * done..9 * (done + len), space)?;
                         with_simd!(simd => transform_kernels(simd, &weights, &mut kernels));
                         for point in 0..POINTS {
+                            // Planes are too many for the processor to follow each by itself.
+                            if top == 0 {
+                                fetch(planes.as_ptr(), plane, (done + point..done + len).step_by(POINTS), &later(4));
+                            }
+                            if done == 0 {
+                                fetch(
+                                    results,
+                                    positions,
+                                    (top + point..top + channels.len()).step_by(POINTS),
+                                    &later(2),
+                                );
+                            }
                             let kernels = Matrix::row_major(kernels.matrix(point), [channels.len(), len]);
                             panel::multiply(
                                 &kernels,
@@ -127,8 +147,19 @@ impl<'a> Points<'a> {
     /// Writes the first `len` lanes of each point's vector.
     #[inline(always)]
     fn store<S: Simd>(&mut self, simd: S, at: usize, len: usize, points: [[S::Vector; 4]; 4]) {
-        let (elements, pitch) = (&mut self.elements[at..][..(POINTS - 1) * self.pitch + len], self.pitch);
-        unroll!(point in 16 => simd.store(&mut elements[point * pitch..][..len], points[point / 4][point % 4]));
+        let (target, pitch) = (self.elements[at..][..(POINTS - 1) * self.pitch + len].as_mut_ptr(), self.pitch);
+        // SAFETY: the slice reaches `len` elements into the last point's matrix.
+        unsafe { unroll!(point in 16 => simd.write(target.add(point * pitch), len, points[point / 4][point % 4])) };
+    }
+
+    /// Each point's vector, by column and then by row.
+    #[inline(always)]
+    fn load<S: Simd>(&self, simd: S, at: usize) -> [[S::Vector; 4]; 4] {
+        let source = self.elements[at..][..(POINTS - 1) * self.pitch + S::LANES].as_ptr();
+        let mut points = [[simd.zero(); 4]; 4];
+        // SAFETY: the slice reaches a vector into the last point's matrix.
+        unsafe { unroll!(point in 16 => points[point % 4][point / 4] = simd.read(source.add(point * self.pitch))) };
+        points
     }
 }
 
@@ -147,13 +178,18 @@ fn transform_kernels<S: Simd>(simd: S, weights: &Matrix<'_, f32>, kernels: &mut 
             for line in (0..9 * S::LANES).step_by(MAX_LANES) {
                 prefetch(stored.as_ptr().wrapping_add(9 * at + line).wrapping_offset(2 * ahead));
             }
+            let mut padded;
+            let own = if let Some(own) = stored.get(9 * at..9 * (at + S::LANES)) {
+                own
+            } else {
+                padded = [0.0; 9 * MAX_LANES];
+                padded[..stored.len() - 9 * at].copy_from_slice(&stored[9 * at..]);
+                &padded[..9 * S::LANES]
+            };
             // A lane takes one kernel. Narrow vectors take its nine taps in several parts.
             let mut taps = [simd.zero(); 9];
             unroll!(part in 4 => if part * S::LANES < 9 {
-                let columns = simd.transpose(
-                    #[inline(always)]
-                    |lane| simd.load(stored.get(9 * (at + lane) + part * S::LANES..).unwrap_or_default()),
-                );
+                let columns = simd.transpose(#[inline(always)] |lane| simd.load(&own[9 * lane..][part * S::LANES..9]));
                 unroll!(tap in 16 => if tap < S::LANES && part * S::LANES + tap < 9 {
                     taps[part * S::LANES + tap] = columns[tap];
                 });
@@ -212,7 +248,8 @@ impl Cells {
                 let (mut parts, mut points) = ([[simd.zero(); 4]; 4], [[simd.zero(); 4]; 4]);
                 unroll!(part in 4 => {
                     unroll!(tap in 4 => if let Some(row) = rows[tap] {
-                        parts[part][tap] = readers[part].load(plane, row, 0.0);
+                        // SAFETY: `index` found this row within the plane.
+                        parts[part][tap] = unsafe { readers[part].read(plane.as_ptr().add(row), 0.0) };
                     });
                     parts[part] = mix(simd, parts[part]);
                 });
@@ -246,23 +283,29 @@ impl Cells {
             let epilogue = epilogue.channel(simd, channel, tile.offset(first_line + number));
             let line = tile.line(first_line + number);
             for (column, len, [y, x]) in self.vectors(S::LANES) {
-                let elements = &sums.elements[number * self.width + column..][..(POINTS - 1) * sums.pitch + S::LANES];
-                let mut halves = [[simd.zero(); 2]; 4];
-                unroll!(x in 4 => {
-                    let mut points = [simd.zero(); 4];
-                    unroll!(y in 4 => points[y] = simd.load(&elements[(4 * y + x) * sums.pitch..][..S::LANES]));
-                    halves[x] = fold(simd, points);
-                });
-                unroll!(row in 4 => if row < 2 && (y + row) * pitch < line.len() {
+                let (points, mut halves) = (sums.load(simd, number * self.width + column), [[simd.zero(); 2]; 4]);
+                unroll!(x in 4 => halves[x] = fold(simd, points[x]));
+                let (mut low, mut high) = ([simd.zero(); 2], [simd.zero(); 2]);
+                unroll!(row in 4 => if row < 2 {
                     let [even, odd] = fold(simd, [halves[0][row], halves[1][row], halves[2][row], halves[3][row]]);
-                    let ([low, high], start) = (simd.interleave(even, odd), (y + row) * pitch);
-                    let line = &mut line[..start + pitch.min(x + 2 * len)];
-                    epilogue.store(line, start + x, low);
-                    if start + x + S::LANES < line.len() {
-                        epilogue.store(line, start + x + S::LANES, high);
-                    }
+                    [low[row], high[row]] = simd.interleave(even, odd);
                 });
+                let (start, len) = (y * pitch + x, (2 * len).min(pitch - x));
+                let count = if start + pitch < line.len() { 2 } else { 1 };
+                epilogue.store_rows(line, start, [pitch, len], count, low);
+                if len > S::LANES {
+                    epilogue.store_rows(line, start + S::LANES, [pitch, len - S::LANES], count, high);
+                }
             }
+        }
+    }
+}
+
+/// Fetches `span` of some planes, of which the first starts at `start`.
+fn fetch(start: *const f32, pitch: usize, planes: impl Iterator<Item = usize>, span: &Range<usize>) {
+    for plane in planes {
+        for at in (span.start..span.end.min(pitch)).step_by(MAX_LANES) {
+            prefetch(start.wrapping_add(plane * pitch + at));
         }
     }
 }

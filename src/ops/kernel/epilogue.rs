@@ -3,7 +3,7 @@
 use super::loops::{update_slice, update_slice_with};
 use crate::error::Result;
 use crate::ops::elementwise::{gelu, gelu_tanh, silu};
-use crate::ops::simd::Simd;
+use crate::ops::simd::{Simd, unroll};
 use crate::tensor::{Array, Tensor};
 
 /// The activations that a layer applies itself.
@@ -109,17 +109,41 @@ impl<S: Simd> ChannelEpilogue<'_, S> {
     /// Writes the results of `sums` from `at` on, as far as `line` reaches.
     #[inline(always)]
     pub fn store(&self, line: &mut [f32], at: usize, sums: S::Vector) {
-        let Self { simd, bounds: [floor, cap], .. } = *self;
-        let mut x = simd.mul_add(sums, self.scale, self.bias);
+        self.store_rows(line, at, [0, S::LANES.min(line.len() - at)], 1, [sums]);
+    }
+
+    /// Writes `len` results of each of the first `count` of `sums`, from `at` on and `pitch` apart.
+    #[inline(always)]
+    pub fn store_rows<const ROWS: usize>(
+        &self,
+        line: &mut [f32],
+        at: usize,
+        [pitch, len]: [usize; 2],
+        count: usize,
+        mut sums: [S::Vector; ROWS],
+    ) {
+        let (&Self { simd, bounds: [floor, cap], .. }, count, len) = (self, count.clamp(1, ROWS), len.min(S::LANES));
+        let span = at..at + (count - 1) * pitch + len;
+        unroll!(row in 8 => if row < ROWS { sums[row] = simd.mul_add(sums[row], self.scale, self.bias) });
         if let Some(residual) = self.residual {
-            x = simd.add(x, simd.load(&residual[at..]));
+            let (residual, mask) = (residual[span.clone()].as_ptr(), simd.mask(0..len));
+            unroll!(row in 8 => if row < ROWS && row < count {
+                // SAFETY: the span has `len` elements in each of these rows.
+                sums[row] = simd.add(sums[row], unsafe { simd.read_masked(residual.add(row * pitch), mask, simd.zero()) });
+            });
         }
-        let result = if self.is_gate {
-            let gate = simd.mul_add(x, simd.splat(1.0 / 6.0), simd.splat(0.5));
-            simd.mul(x, simd.at_most(simd.at_least(gate, floor), cap))
+        if self.is_gate {
+            unroll!(row in 8 => if row < ROWS {
+                let gate = simd.mul_add(sums[row], simd.splat(1.0 / 6.0), simd.splat(0.5));
+                sums[row] = simd.mul(sums[row], simd.at_most(simd.at_least(gate, floor), cap));
+            });
         } else {
-            simd.at_most(simd.at_least(x, floor), cap)
-        };
-        simd.store(&mut line[at..], result);
+            unroll!(row in 8 => if row < ROWS { sums[row] = simd.at_most(simd.at_least(sums[row], floor), cap) });
+        }
+        let target = line[span].as_mut_ptr();
+        unroll!(row in 8 => if row < ROWS && row < count {
+            // SAFETY: the span has `len` elements in each of these rows.
+            unsafe { simd.write(target.add(row * pitch), len, sums[row]) };
+        });
     }
 }

@@ -31,6 +31,16 @@ impl SliceReader {
         if range.is_empty() { Ok(&[]) } else { self.bytes(array, T::KIND, range).map(cast_slice) }
     }
 
+    /// [`Self::read`] for a range within one row, which is in place if that row is contiguous.
+    pub fn read_row<'a, T: Number>(&'a mut self, array: &'a Array, range: Range<usize>) -> Result<&'a [T]> {
+        match array.elements() {
+            Some(all) if array.geometry().strides.last() == Some(&1) && !range.is_empty() => {
+                Ok(all.slice(array.geometry().position(range.start) as usize, range.len()))
+            }
+            _ => self.read(array, range),
+        }
+    }
+
     fn bytes<'a>(&'a mut self, array: &'a Array, dtype: DType, range: Range<usize>) -> Result<&'a [u8]> {
         match array.contiguous_bytes() {
             Some(bytes) if array.dtype() == dtype => Ok(&bytes[range.start * dtype.size()..range.end * dtype.size()]),

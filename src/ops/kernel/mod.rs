@@ -11,7 +11,7 @@ mod shapes;
 
 pub use operand::Operand;
 
-pub(crate) use compute_type::{ComputeType, Real, compute_dtype, vectorized, with_compute_type, with_real};
+pub(crate) use compute_type::{ComputeType, Real, compute_dtype, with_compute_type, with_real};
 pub(crate) use epilogue::Epilogue;
 #[cfg(feature = "python")]
 pub(crate) use epilogue::FusedActivation;

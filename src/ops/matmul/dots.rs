@@ -5,7 +5,7 @@
 use half::{bf16, f16};
 
 use super::matrix::Matrix;
-use crate::ops::simd::{Simd, with_simd};
+use crate::ops::simd::{Simd, unroll, with_simd};
 use crate::tensor::{CACHE_LINE, Number, prefetch};
 
 /// The rows that share each load of the vector.
@@ -57,14 +57,12 @@ fn dots_with<S: Simd, W: Weight>(simd: S, vector: &[f32], weights: &Matrix<'_, W
                 }
             }
         }
-        let mut totals = [0.0; ROWS];
-        for (total, [even, odd]) in totals.iter_mut().zip(sums) {
-            *total = simd.sum(simd.add(even, odd));
-        }
-        for (row, (output, total)) in output.iter_mut().zip(totals).enumerate() {
-            *output = total;
-            if whole < vector.len() {
-                let rest = vector[whole..].iter().zip(&weights.row(first + row)[whole..]);
+        let mut totals = [simd.zero(); ROWS];
+        unroll!(row in 4 => totals[row] = simd.add(sums[row][0], sums[row][1]));
+        simd.store(output, simd.sums(totals));
+        if whole < vector.len() {
+            for (output, row) in output.iter_mut().zip(first..) {
+                let rest = vector[whole..].iter().zip(&weights.row(row)[whole..]);
                 *output += rest.map(|(x, &weight)| x * weight.into()).sum::<f32>();
             }
         }

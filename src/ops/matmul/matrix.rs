@@ -164,6 +164,13 @@ impl<'a, T> Tile<'a, T> {
         unsafe { std::slice::from_raw_parts_mut(self.corner.add(line * self.stride), self.columns.len()) }
     }
 
+    /// The first element of a rectangle within it, and the distance between rows, for a kernel that writes there.
+    #[inline(always)]
+    pub fn block(&mut self, [top, left]: [usize; 2], [height, width]: [usize; 2]) -> (*mut T, usize) {
+        assert!(top + height <= self.rows.len() && left + width <= self.columns.len());
+        (self.corner.wrapping_add(top * self.stride + left), self.stride)
+    }
+
     /// Its part of each row.
     pub fn lines(&mut self) -> impl Iterator<Item = &mut [T]> {
         let (corner, stride, len) = (self.corner, self.stride, self.columns.len());

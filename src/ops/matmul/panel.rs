@@ -140,17 +140,15 @@ pub(crate) fn pack(source: &Matrix<'_, f32>, width: usize, panel: &mut [f32]) {
 fn pack_rows<S: Simd>(simd: S, source: &Matrix<'_, f32>, width: usize, panel: &mut [f32]) {
     let [rows, depth] = source.shape();
     for first in (0..width).step_by(S::LANES) {
-        let mut lines = [&[][..]; MAX_LANES];
-        for (number, line) in lines[..S::LANES].iter_mut().enumerate() {
-            *line = source.row((first + number).min(rows - 1));
-        }
+        let starts = std::array::from_fn(|row| source.row_start((first + row).min(rows - 1)));
         for at in (0..depth).step_by(S::LANES) {
-            let columns = simd.transpose(
-                #[inline(always)]
-                |row| simd.load(&lines[row][at..]),
-            );
-            unroll!(column in 16 => if column < S::LANES && at + column < depth {
-                simd.store(&mut panel[(at + column) * width + first..][..S::LANES], columns[column]);
+            let len = S::LANES.min(depth - at);
+            // SAFETY: each row is contiguous, and has `depth` elements.
+            let columns = unsafe { simd.read_columns(&starts, at, len) };
+            let target = panel[at * width + first..][..(len - 1) * width + S::LANES].as_mut_ptr();
+            unroll!(column in 16 => if column < S::LANES && column < len {
+                // SAFETY: the slice reaches a vector into the last of these lines.
+                unsafe { simd.write(target.add(column * width), S::LANES, columns[column]) };
             });
         }
     }
@@ -172,18 +170,17 @@ fn unpack_rows<S: Simd>(
     [top, left]: [usize; 2],
 ) {
     let (rows, columns) = (width.min(tile.ranges().0.len() - top), sums.len() / width);
-    for first in (0..rows).step_by(S::LANES) {
-        for at in (0..columns).step_by(S::LANES) {
-            let bias = match bias {
-                Some(bias) => simd.load(&bias[at..]),
-                None => simd.zero(),
-            };
-            let lines = simd.transpose(
-                #[inline(always)]
-                |column| simd.load(&sums[(at + column).min(columns - 1) * width + first..][..S::LANES]),
-            );
-            unroll!(row in 16 => if row < S::LANES && first + row < rows {
-                simd.store(&mut tile.line(top + first + row)[left + at..left + columns], simd.add(lines[row], bias));
+    for at in (0..columns).step_by(S::LANES) {
+        let starts = std::array::from_fn(|column| sums[(at + column).min(columns - 1) * width..][..width].as_ptr());
+        let (len, bias) = (S::LANES.min(columns - at), simd.load(bias.map_or(&[], |bias| &bias[at..])));
+        for first in (0..rows).step_by(S::LANES) {
+            // SAFETY: each line of sums has `width` elements, and `first` is less.
+            let lines = unsafe { simd.read_columns(&starts, first, S::LANES.min(width - first)) };
+            let count = S::LANES.min(rows - first);
+            let (corner, pitch) = tile.block([top + first, left + at], [count, len]);
+            unroll!(row in 16 => if row < S::LANES && row < count {
+                // SAFETY: this is a line of that block.
+                unsafe { simd.write(corner.add(row * pitch), len, simd.add(lines[row], bias)) };
             });
         }
     }

@@ -77,10 +77,10 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn at_most(x: __m256, cap: __m256) -> __m256 = _mm256_min_ps(cap, x);
         fn max_or_nan(a: __m256, b: __m256) -> __m256 =
             _mm256_or_ps(_mm256_max_ps(a, b), _mm256_cmp_ps::<_CMP_UNORD_Q>(a, a));
-        fn sum(vector: __m256) -> f32 = {
-            let four = _mm_add_ps(_mm256_castps256_ps128(vector), _mm256_extractf128_ps::<1>(vector));
-            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
-            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        fn store_bytes(target: &mut [u8], integers: __m256) -> () = {
+            let words = _mm256_shuffle_epi8(_mm256_castps_si256(integers), _mm256_set1_epi32(0x0c08_0400));
+            let bytes = _mm_unpacklo_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words));
+            _mm_storel_epi64(target[..8].as_mut_ptr().cast(), bytes);
         };
         fn and(a: __m256, b: __m256) -> __m256 = _mm256_and_ps(a, b);
         fn xor(a: __m256, b: __m256) -> __m256 = _mm256_xor_ps(a, b);

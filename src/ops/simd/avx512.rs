@@ -68,6 +68,8 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         unsafe fn read_bf16(source: *const half::bf16) -> __m512 =
             _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(source.cast()))));
         unsafe fn read_f16(source: *const half::f16) -> __m512 = _mm512_cvtph_ps(_mm256_loadu_si256(source.cast()));
+        fn store_bytes(target: &mut [u8], integers: __m512) -> () =
+            _mm_storeu_si128(target[..16].as_mut_ptr().cast(), _mm512_cvtepi32_epi8(_mm512_castps_si512(integers)));
         fn splat(value: f32) -> __m512 = _mm512_set1_ps(value);
         fn add(a: __m512, b: __m512) -> __m512 = _mm512_add_ps(a, b);
         fn sub(a: __m512, b: __m512) -> __m512 = _mm512_sub_ps(a, b);
@@ -77,7 +79,6 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn at_most(x: __m512, cap: __m512) -> __m512 = _mm512_min_ps(cap, x);
         fn max_or_nan(a: __m512, b: __m512) -> __m512 =
             _mm512_mask_max_ps(a, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(a, a), a, b);
-        fn sum(vector: __m512) -> f32 = _mm512_reduce_add_ps(vector);
         fn and(a: __m512, b: __m512) -> __m512 = _mm512_and_ps(a, b);
         fn xor(a: __m512, b: __m512) -> __m512 = _mm512_xor_ps(a, b);
         fn shift_left(integers: __m512, bits: u32) -> __m512 =

@@ -54,6 +54,8 @@ pub(crate) trait Simd: Copy {
     unsafe fn read_f16(self, source: *const half::f16) -> Self::Vector;
     /// Writes as many lanes as `target` has room for.
     fn store(self, target: &mut [f32], vector: Self::Vector);
+    /// Writes the lowest byte of each lane to the start of `target`.
+    fn store_bytes(self, target: &mut [u8], integers: Self::Vector);
 
     /// The lanes in a range that ends at [`Self::LANES`] or before.
     fn mask(self, lanes: Range<usize>) -> Self::Mask;
@@ -68,7 +70,6 @@ pub(crate) trait Simd: Copy {
     /// `cap` where that is less than `x`, and otherwise `x`, as it is where either is NaN.
     fn at_most(self, x: Self::Vector, cap: Self::Vector) -> Self::Vector;
     fn max_or_nan(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    fn sum(self, vector: Self::Vector) -> f32;
 
     fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
@@ -102,6 +103,55 @@ pub(crate) trait Simd: Copy {
                 len => self.read_masked(source.as_ptr().cast(), self.mask(0..len), self.zero()),
             }
         }
+    }
+
+    /// The sum of the lanes of each vector, in the first four lanes.
+    #[inline(always)]
+    fn sums(self, vectors: [Self::Vector; 4]) -> Self::Vector {
+        self.reduce(
+            vectors,
+            #[inline(always)]
+            |a, b| self.add(a, b),
+        )
+    }
+
+    /// Combines the lanes of each vector, into the first four lanes.
+    #[inline(always)]
+    fn reduce(
+        self,
+        [a, b, c, d]: [Self::Vector; 4],
+        combine: impl Fn(Self::Vector, Self::Vector) -> Self::Vector,
+    ) -> Self::Vector {
+        let ([a, b], [c, d]) = (self.deinterleave(a, b), self.deinterleave(c, d));
+        let [mut even, mut odd] = self.deinterleave(combine(a, b), combine(c, d));
+        for _ in 2..Self::LANES.ilog2() {
+            [even, odd] = self.deinterleave(combine(even, odd), self.zero());
+        }
+        combine(even, odd)
+    }
+
+    /// The transpose of `len` elements, at most a vector's, from `at` on in each row. The other vectors are zero.
+    ///
+    /// # Safety
+    ///
+    /// Those elements must be readable in the first [`Self::LANES`] rows.
+    #[inline(always)]
+    unsafe fn read_columns(self, rows: &[*const f32; MAX_LANES], at: usize, len: usize) -> [Self::Vector; MAX_LANES] {
+        let mask = self.mask(0..len);
+        // SAFETY: the caller guarantees that the lanes of the mask are readable.
+        self.transpose(
+            #[inline(always)]
+            |row| unsafe { self.read_masked(rows[row].add(at), mask, self.zero()) },
+        )
+    }
+
+    /// # Safety
+    ///
+    /// `len` elements at `target`, at most a vector's, must be writable, and nothing may refer to them.
+    #[inline(always)]
+    unsafe fn write(self, target: *mut f32, len: usize, vector: Self::Vector) {
+        // SAFETY: the caller guarantees exclusive use of those elements.
+        self.store(unsafe { std::slice::from_raw_parts_mut(target, len) }, vector);
     }
 
     /// Transposes the square whose rows `row` gives. The result has [`Self::LANES`] vectors, and then filler.

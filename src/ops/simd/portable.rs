@@ -120,8 +120,8 @@ impl<const SDOT: bool> Simd for Portable<SDOT> {
     }
 
     #[inline(always)]
-    fn sum(self, [a, b, c, d]: Vector) -> f32 {
-        (a + c) + (b + d)
+    fn store_bytes(self, target: &mut [u8], integers: Vector) {
+        target[..4].copy_from_slice(&integers.map(|lane| lane.to_bits() as u8));
     }
 
     #[inline(always)]

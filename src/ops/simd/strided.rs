@@ -41,7 +41,19 @@ impl<S: Simd, const STRIDE: usize> Strided<S, STRIDE> {
     /// The elements of the row that starts at `first` in `rows`, with `padding` for those outside it.
     #[inline(always)]
     pub fn load(&self, rows: &[f32], first: usize, padding: f32) -> S::Vector {
-        let (simd, row) = (self.simd, &rows[first..first + self.len]);
+        // SAFETY: the slice is a whole row.
+        unsafe { self.read(rows[first..first + self.len].as_ptr(), padding) }
+    }
+
+    /// [`Self::load`] without its check.
+    ///
+    /// # Safety
+    ///
+    /// A whole row at `row` must be readable.
+    #[inline(always)]
+    pub unsafe fn read(&self, row: *const f32, padding: f32) -> S::Vector {
+        // SAFETY: the caller guarantees that the row is readable.
+        let (simd, row) = (self.simd, unsafe { std::slice::from_raw_parts(row, self.len) });
         if STRIDE == ANY_STRIDE {
             let mut lanes = [padding; MAX_LANES];
             for (number, lane) in lanes[..S::LANES].iter_mut().enumerate() {

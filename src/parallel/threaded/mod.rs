@@ -17,6 +17,7 @@ pub(crate) use interrupt::with_flag;
 pub(crate) use interrupt::{INTERRUPT, RELEASE_GIL};
 pub(crate) use interrupt::{check_interrupt, poll_interrupt, uninterrupted, without_gil};
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{MutexGuard, PoisonError};
 use std::thread;
@@ -81,12 +82,45 @@ pub(crate) fn for_each_beside<T: Send, S: Default>(
 }
 
 /// [`for_each`] on the pool, for tasks that never wait. `cost` is all of their work, in multiply-adds.
+///
+/// Each thread starts on a share of neighbouring tasks, the same in every call. So it mostly reads what it wrote
+/// itself in the operation before, which is still in its own cache. Then it helps the others from their ends.
 pub(crate) fn compute<T: Send, S: Default>(
-    tasks: impl ExactSizeIterator<Item = T> + Send,
+    mut tasks: impl ExactSizeIterator<Item = T> + Send,
     cost: usize,
     work: impl Fn(&mut S, T) -> Result<()> + Sync,
 ) -> Result<()> {
-    run_tasks(tasks, threads_for(cost), work, pool::run)
+    /// It has its cache lines to itself.
+    #[repr(align(128))]
+    struct Share<T>(Mutex<VecDeque<T>>);
+
+    let count = tasks.len();
+    let threads = if pool::worker_number() == 0 { threads_for(cost).min(count) } else { 1 };
+    let run = |state: &mut S, task: T| {
+        work(state, task).and_then(|()| if count > 1 && pool::worker_number() == 0 { poll_interrupt() } else { Ok(()) })
+    };
+    if threads <= 1 {
+        let mut state = S::default();
+        return tasks.try_for_each(|task| run(&mut state, task));
+    }
+    let share = |thread: usize| {
+        tasks.by_ref().take(((thread + 1) * count).div_ceil(threads) - (thread * count).div_ceil(threads)).collect()
+    };
+    let shares: Vec<_> = (0..threads).map(share).map(|tasks| Share(Mutex::new(tasks))).collect();
+    let (failure, diagnoses) = (OnceLock::new(), is_diagnosing());
+    pool::run(threads - 1, &|_| {
+        let (own, mut state) = (pool::worker_number() % threads, S::default());
+        for turn in 0..threads {
+            let take = if turn == 0 { VecDeque::pop_front } else { VecDeque::pop_back };
+            let next = || take(&mut lock(&shares[(own + turn) % threads].0)).filter(|_| failure.get().is_none());
+            while let Some(task) = next() {
+                if let Err(error) = with_diagnosing(diagnoses, || run(&mut state, task)) {
+                    let _ = failure.set(error);
+                }
+            }
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
 /// The threads that [`compute`] gives to work of this cost.
@@ -121,8 +155,7 @@ fn run_tasks<T: Send, S: Default>(
         let mut state = S::default();
         while let Some(task) = next() {
             let outcome = with_diagnosing(diagnoses, || work(&mut state, task));
-            let outcome =
-                outcome.and_then(|()| if is_caller && !pool::is_worker() { poll_interrupt() } else { Ok(()) });
+            let outcome = outcome.and_then(|()| if is_caller { poll_interrupt() } else { Ok(()) });
             if let Err(error) = outcome {
                 let mut queue = lock(&queue);
                 if queue.is_ok() {

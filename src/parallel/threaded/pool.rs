@@ -26,7 +26,7 @@ const WORKERS: u64 = SLOT - WORKER;
 const SLOTS: u64 = JOB - SLOT;
 
 thread_local! {
-    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
+    static NUMBER: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Pool {
@@ -56,8 +56,9 @@ pub(super) fn run(extra_threads: usize, worker_loop: &WorkerLoop<'_>) {
     let pool = Pool::current();
     let Ok(mut workers) = pool.workers.try_lock() else { return worker_loop(true) };
     while workers.len() < extra_threads {
+        let number = workers.len() + 1;
         // Where no thread can start, the others do its share.
-        let Ok(worker) = thread::Builder::new().name("fatwood".into()).spawn(|| pool.serve()) else { break };
+        let Ok(worker) = thread::Builder::new().name("fatwood".into()).spawn(move || pool.serve(number)) else { break };
         workers.push(worker.thread().clone());
     }
     let job = Job { worker_loop, panic: Mutex::new(None) };
@@ -73,9 +74,9 @@ pub(super) fn run(extra_threads: usize, worker_loop: &WorkerLoop<'_>) {
     }
 }
 
-/// Whether this thread is one of the pool's. A task there may run tasks of its own, but must not call into Python.
-pub(super) fn is_worker() -> bool {
-    IS_WORKER.get()
+/// Which of the pool's workers this thread is, from 1 on. It is 0 for any other thread.
+pub(super) fn worker_number() -> usize {
+    NUMBER.get()
 }
 
 /// Whether `is_done` came true within a short wait.
@@ -105,8 +106,8 @@ impl Pool {
         }
     }
 
-    fn serve(&self) {
-        IS_WORKER.set(true);
+    fn serve(&self, number: usize) {
+        NUMBER.set(number);
         let (mut last_job, mut idle_since) = (0, Instant::now());
         loop {
             let is_open = |state: u64| state & SLOTS != 0 && state / JOB != last_job;

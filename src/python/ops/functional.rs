@@ -42,6 +42,11 @@ functions! {
         ops::attention(&query, &key, &value, &options)
     }
 
+    /// `input * cos + cat([-second_half, first_half], -1) * sin`, with the halves of the last dimension.
+    fn rotary_embedding(input: Tensor, cos: Tensor, sin: Tensor) [cos, sin] -> Array {
+        ops::rotary_embedding(&input, &cos, &sin)
+    }
+
     /// Normalizes over the trailing `normalized_shape` to mean 0 and variance 1.
     fn layer_norm(input: Tensor, normalized_shape: Integers, weight: Option<Tensor>, bias: Option<Tensor>, eps: f64)
     [normalized_shape, weight=None, bias=None, eps=1e-5] -> Array {

@@ -28,6 +28,8 @@ use no_reuse as reuse;
 pub use storage::StorageKind;
 
 pub(crate) use allocation::{Allocation, HUGE_PAGE, reserved};
+#[cfg(feature = "std")]
+pub(crate) use cache::prefetch_once;
 pub(crate) use cache::{CACHE_LINE, prefetch};
 #[cfg(feature = "python")]
 pub(crate) use foreign::Foreign;

@@ -20,10 +20,6 @@ pub(crate) struct Decoder {
     quantizes_input: bool,
 }
 
-/// A block of [`PackedRows`] is a multiple of this many values.
-#[cfg(feature = "std")]
-pub(crate) const PACKED_UNIT: usize = 32;
-
 /// The usual scheme, which kernels read in place: rows of signed integers, with a float32 scale for each block.
 #[cfg(feature = "std")]
 #[derive(Clone, Copy)]
@@ -33,7 +29,7 @@ pub(crate) struct PackedRows<'a> {
     pub codes: &'a [[u8; 4]],
     /// The words of a row.
     pub words: usize,
-    /// The values of a row that share a scale.
+    /// The values of a row that share a scale: a multiple of 32.
     pub block: usize,
     pub scales: &'a [[u8; 4]],
     /// The scales of a row, or zero if all rows share one.
@@ -105,7 +101,7 @@ impl Decoder {
         let Self { global, quantizes_input, .. } = *self;
         let fills_fields = matches!(self.numbers, CodeValues::Integer(unused) if words.bits + unused as usize == 8);
         let is_usual = fills_fields && words.bits >= 4 && words.is_flat() && *scale == super::ScaleType::F32;
-        let fits = (1..=LONGEST_BLOCK).contains(&block) && block.is_multiple_of(PACKED_UNIT);
+        let fits = (1..=LONGEST_BLOCK).contains(&block) && block.is_multiple_of(32);
         let (bits, words) = (words.bits, depth * words.bits / 32);
         (is_usual && fits).then_some(PackedRows {
             bits,

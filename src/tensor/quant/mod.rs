@@ -14,7 +14,7 @@ pub use scheme::{Dialect, QuantScheme, QuantValue, ScaleType};
 pub(crate) use data::{QuantFormat, Quantized};
 pub(crate) use decode::Decoder;
 #[cfg(feature = "std")]
-pub(crate) use decode::{PACKED_UNIT, PackedRows};
+pub(crate) use decode::PackedRows;
 pub(crate) use distortion::Distortion;
 #[cfg(feature = "python")]
 pub(crate) use encode::default_block;

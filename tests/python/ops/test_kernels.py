@@ -84,7 +84,9 @@ def test_a_quantized_input_that_is_not_finite_spoils_its_own_row_alone(rows, bad
     x = values((rows, 64))
     x[0], x[1, 40] = 0, bad
     found = F.linear(x, quantized(weights(20, 64), 8, 32, quantizes_input=True)).numpy()
-    assert not found[0].any() and np.isnan(found[1]).all() and np.isfinite(found[2:]).all()
+    assert not found[0].any()
+    assert np.isnan(found[1]).all()
+    assert np.isfinite(found[2:]).all()
 
 
 @pytest.mark.parametrize(
@@ -149,7 +151,8 @@ def test_a_nan_key_spoils_only_the_queries_that_see_it(is_causal):
     k[0, 11, 0] = np.nan
     mask = None if is_causal else np.tri(20, dtype=bool)
     found = F.scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal).numpy()[0]
-    assert np.isfinite(found[:11]).all() and np.isnan(found[11:]).all()
+    assert np.isfinite(found[:11]).all()
+    assert np.isnan(found[11:]).all()
 
 
 LAYERS = {

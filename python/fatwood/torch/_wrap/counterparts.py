@@ -36,8 +36,15 @@ def torch_dtype(dtype: DType) -> Any:
 
 def find(function: Any) -> Any:
     """Torch's function of the same name, or None."""
+    if function.__name__ == "rotary_embedding":
+        return _rotary_embedding
     homes = (torch.nn.functional, torch) if _is_layer(function) else (torch, torch.nn.functional)
     return next((getattr(home, function.__name__) for home in homes if hasattr(home, function.__name__)), None)
+
+
+def _rotary_embedding(input: Any, cos: Any, sin: Any) -> Any:
+    half = input.shape[-1] // 2
+    return input * cos + torch.cat([-input[..., half:], input[..., :half]], -1) * sin
 
 
 def _is_layer(function: Any) -> bool:

@@ -8,19 +8,19 @@ use super::inputs::{quantize, row_words};
 use super::{weight_bytes, weight_floats};
 use crate::error::Result;
 use crate::ops::matmul::Matrix;
-use crate::ops::simd::{Dot, MAX_LANES, Simd, with_dot, with_simd};
+use crate::ops::simd::{Dot, MAX_LANES, Simd, unroll, with_dot, with_simd};
 use crate::tensor::quant::PackedRows;
-use crate::tensor::{Scratch, prefetch};
+use crate::tensor::{CACHE_LINE, Scratch, prefetch, prefetch_once};
 
 /// The rows of weights that share each load of the input.
 const ROWS: usize = 4;
 /// How far ahead the weights are fetched, in words, unless that is still within the rows at hand.
-const AHEAD: usize = 1024;
+const AHEAD: usize = 768;
 
 /// The input's rows, as planes that are padded with zeros.
 ///
-/// The first plane has each word's block. In floats, a row then has a plane for each field of a word. In integers, it
-/// has one for each word's scale, one for its offset, and one or two of codes.
+/// The first plane has each word's block. A row then has a plane with a scale for each block. In floats, a plane for
+/// each field of a word follows. In integers, one with each word's offset follows, and one or two of codes.
 pub(super) struct Vectors<'a> {
     planes: &'a [u32],
     pitch: usize,
@@ -30,32 +30,33 @@ pub(super) struct Vectors<'a> {
 impl<'a> Vectors<'a> {
     pub fn new(input: &Matrix<'_, f32>, weights: &PackedRows<'_>, scratch: &'a mut Scratch) -> Result<Self> {
         let ([rows, depth], words, fields) = (input.shape(), weights.words, 32 / weights.bits);
-        let (pitch, per_block) = (words.next_multiple_of(MAX_LANES), weights.block / fields);
-        let planes_per_row = if weights.quantizes_input { 2 + fields / 4 } else { fields };
+        let (pitch, per_block, count) =
+            (words.next_multiple_of(MAX_LANES), weights.block / fields, depth / weights.block);
+        let planes_per_row = if weights.quantizes_input { 2 + fields / 4 } else { 1 + fields };
         let len = (1 + rows * planes_per_row) * pitch;
         let (planes, quantized) = scratch.slice::<u32>(len + row_words(depth, weights))?.split_at_mut(len);
         planes.fill(0);
         let ((blocks, rest), mut copy) = (planes.split_at_mut(pitch), Scratch::default());
-        for (word, block) in blocks.chunks_mut(per_block).zip(0..) {
-            word.fill(block.min((words / per_block - 1) as u32));
+        for (words, block) in blocks[..words].chunks_mut(per_block).zip(0..) {
+            words.as_chunks_mut().0.fill([block; 4]);
         }
+        blocks[words..].fill(count as u32 - 1);
         for (row, planes) in rest.chunks_mut(planes_per_row * pitch).enumerate() {
-            let row = input.contiguous_row(row, &mut copy)?;
+            let (row, (scales, planes)) = (input.contiguous_row(row, &mut copy)?, planes.split_at_mut(pitch));
             if !weights.quantizes_input {
+                scales[..count].fill(weights.global.to_bits());
+                let unit = 1.0 / (1u32 << (32 - weights.bits)) as f32;
                 for (field, plane) in cast_slice_mut::<u32, f32>(planes).chunks_mut(pitch).enumerate() {
-                    plane.iter_mut().zip(row[field..].iter().step_by(fields)).for_each(|(entry, x)| *entry = *x);
+                    plane.iter_mut().zip(row[field..].iter().step_by(fields)).for_each(|(entry, x)| *entry = x * unit);
                 }
                 continue;
             }
             quantize(row, weights, quantized);
             let (codes, totals) = quantized.split_at(depth / 4);
-            let (scales, offsets) = totals.split_at(totals.len() / 2);
-            for ((&scale, &offset), first) in scales.iter().zip(offsets).zip((0..).step_by(per_block)) {
-                planes[first..][..per_block].fill(scale);
-                // The words of a block all have its scale, so one of them can take its whole offset.
-                planes[pitch + first] = offset;
-            }
-            for (plane, codes) in planes[2 * pitch..].chunks_mut(pitch).zip(codes.chunks(words)) {
+            scales[..count].copy_from_slice(&totals[..count]);
+            // The words of a block all have its scale, so one of them can take its whole offset.
+            planes.iter_mut().step_by(per_block).zip(&totals[count..]).for_each(|(entry, offset)| *entry = *offset);
+            for (plane, codes) in planes[pitch..].chunks_mut(pitch).zip(codes.chunks(words)) {
                 plane[..words].copy_from_slice(codes);
             }
         }
@@ -65,7 +66,7 @@ impl<'a> Vectors<'a> {
     /// Fills `output` with the dot products of one row, and the rows of `weights` from `first` on.
     pub fn dots(&self, row: usize, weights: &PackedRows<'_>, first: usize, output: &mut [f32]) {
         let planes = &self.planes[(1 + row * self.planes_per_row) * self.pitch..][..self.planes_per_row * self.pitch];
-        let task = Task { weights, first, blocks: &self.planes[..self.pitch], planes };
+        let task = Task { weights: *weights, first, blocks: &self.planes[..self.pitch], planes };
         match (weights.quantizes_input, weights.bits) {
             (true, 8) => with_dot!(simd => task.in_integers::<_, 8>(simd, output)),
             (true, _) => with_dot!(simd => task.in_integers::<_, 4>(simd, output)),
@@ -75,102 +76,113 @@ impl<'a> Vectors<'a> {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Task<'a> {
-    weights: &'a PackedRows<'a>,
+    weights: PackedRows<'a>,
     first: usize,
+    /// A plane, and so whole vectors that cover a row's words.
     blocks: &'a [u32],
     planes: &'a [u32],
 }
 
 impl Task<'_> {
     #[inline(always)]
-    fn plane<S: Simd>(&self, simd: S, plane: usize, at: usize) -> S::Vector {
-        simd.load(&self.planes[plane * self.blocks.len() + at..][..S::LANES])
-    }
-
-    #[inline(always)]
-    fn in_integers<S: Dot, const BITS: usize>(&self, simd: S, output: &mut [f32]) {
-        self.run(
+    fn in_integers<S: Dot, const BITS: usize>(self, simd: S, output: &mut [f32]) {
+        self.run::<S, 3>(
             simd,
-            1.0,
+            1 + 8 / BITS,
             output,
             #[inline(always)]
-            |at, rows| {
-                let offsets = if S::OFFSETS_WEIGHTS { self.plane(simd, 1, at) } else { simd.zero() };
-                let mut sums = [offsets; ROWS];
-                for plane in 0..8 / BITS {
-                    let inputs = self.plane(simd, 2 + plane, at);
-                    for (sum, words) in sums.iter_mut().zip(rows) {
-                        *sum = simd.dot(*sum, weight_bytes(simd, words, BITS, plane), inputs);
+            |inputs, rows| {
+                let mut sums = [if S::OFFSETS_WEIGHTS { inputs[0] } else { simd.zero() }; ROWS];
+                unroll!(row in 4 => {
+                    for plane in 0..8 / BITS {
+                        sums[row] = simd.dot(sums[row], weight_bytes(simd, rows[row], BITS, plane), inputs[1 + plane]);
                     }
-                }
-                let scales = self.plane(simd, 0, at);
-                for sum in &mut sums {
-                    *sum = simd.mul(simd.to_floats(*sum), scales);
-                }
+                    sums[row] = simd.to_floats(sums[row]);
+                });
                 sums
             },
         );
     }
 
     #[inline(always)]
-    fn in_floats<S: Simd, const BITS: usize>(&self, simd: S, output: &mut [f32]) {
-        let unit = simd.splat(1.0 / (1u32 << (32 - BITS)) as f32);
-        self.run(
+    fn in_floats<S: Simd, const BITS: usize>(self, simd: S, output: &mut [f32]) {
+        self.run::<S, 8>(
             simd,
-            self.weights.global,
+            32 / BITS,
             output,
             #[inline(always)]
-            |at, rows| {
+            |inputs, rows| {
                 let mut sums = [simd.zero(); ROWS];
-                for field in 0..32 / BITS {
-                    let inputs = simd.mul(self.plane(simd, field, at), unit);
+                unroll!(field in 8 => if field < 32 / BITS {
                     for (sum, words) in sums.iter_mut().zip(rows) {
-                        *sum = simd.mul_add(weight_floats(simd, words, BITS, field), inputs, *sum);
+                        *sum = simd.mul_add(weight_floats(simd, words, BITS, field), inputs[field], *sum);
                     }
-                }
+                });
                 sums
             },
         );
     }
 
-    /// `products(at, words)` gives each word's product with the input, without the weights' scale.
+    /// `products(inputs, words)` gives each word's product with a vector of each of `count` planes, without scales.
     #[inline(always)]
-    fn run<S: Simd>(
-        &self,
+    fn run<S: Simd, const PLANES: usize>(
+        self,
         simd: S,
-        factor: f32,
+        count: usize,
         output: &mut [f32],
-        products: impl Fn(usize, [S::Vector; ROWS]) -> [S::Vector; ROWS],
+        products: impl Fn([S::Vector; PLANES], [S::Vector; ROWS]) -> [S::Vector; ROWS],
     ) {
-        let PackedRows { codes, scales, words, scale_pitch, .. } = *self.weights;
-        let (last, ahead) = (self.first + output.len() - 1, AHEAD.next_multiple_of(ROWS * words));
+        let (PackedRows { codes, scales, words, scale_pitch, .. }, pitch) = (self.weights, self.blocks.len());
+        let (last, blocks) = (self.first + output.len() - 1, self.blocks[words - 1] as usize + 1);
+        assert!(pitch >= words.next_multiple_of(S::LANES) && self.planes.len() == (1 + count) * pitch);
+        let (codes, scales) = (codes[..(last + 1) * words].as_ptr(), scales[..last * scale_pitch + blocks].as_ptr());
+        let (rows_ahead, planes) = (AHEAD.div_ceil(words).next_multiple_of(ROWS), self.planes.as_ptr().cast::<f32>());
+        // The blocks of a vector of words all lie in one vector of scales, which serves this many words.
+        let (window, whole) = (words / blocks * S::LANES, simd.mask(0..S::LANES));
+        let tail = simd.mask(0..words - (words - 1) / S::LANES * S::LANES);
+
         for (output, first) in output.chunks_mut(ROWS).zip((self.first..).step_by(ROWS)) {
-            // A vector may reach into the next row, where the input has zeros and the blocks repeat the last.
-            let rows: [_; ROWS] = std::array::from_fn(|row| {
-                let row = (first + row).min(last);
-                (&codes[row * words..], &scales[row * scale_pitch..])
-            });
-            prefetch(rows[0].1.as_ptr().wrapping_add(8 * ROWS * scale_pitch));
-            let mut totals = [simd.zero(); ROWS];
-            for at in (0..words).step_by(S::LANES) {
-                let mut loaded = [simd.zero(); ROWS];
-                for (loaded, (codes, _)) in loaded.iter_mut().zip(rows) {
-                    prefetch(codes.as_ptr().wrapping_add(at + ahead));
-                    *loaded = simd.load(&codes[at..]);
-                }
-                // The blocks of one vector of words lie in one aligned vector of scales.
-                let blocks = &self.blocks[at..][..S::LANES];
-                let (window, blocks) = (blocks[0] as usize / S::LANES * S::LANES, simd.load(blocks));
-                for ((total, product), (_, scales)) in totals.iter_mut().zip(products(at, loaded)).zip(rows) {
-                    *total = simd.mul_add(product, simd.lookup(simd.load(&scales[window..]), blocks), *total);
+            let rows: [_; ROWS] = std::array::from_fn(|row| (first + row).min(last));
+            let (starts, mut totals) =
+                (rows.map(|row| codes.wrapping_add(row * words).cast::<f32>()), [simd.zero(); ROWS]);
+            let mut later = codes.wrapping_add((first + rows_ahead) * words);
+            for line in (0..ROWS * scale_pitch).step_by(CACHE_LINE / 4) {
+                prefetch(scales.wrapping_add((first + 2 * rows_ahead) * scale_pitch + line));
+            }
+            let (mut at, mut block) = (0, 0);
+            // SAFETY: the rows up to `last` have `words` codes and `blocks` scales, past which the masks read nothing.
+            // Each plane has whole vectors for all words, and there are fewer blocks than words.
+            unsafe {
+                while at < words {
+                    let (mask, mut factors) = (simd.mask(0..S::LANES.min(blocks - block)), [simd.zero(); ROWS]);
+                    unroll!(row in 4 => {
+                        let own = simd.read_masked(scales.add(rows[row] * scale_pitch + block).cast(), mask, simd.zero());
+                        factors[row] = simd.mul(own, simd.read(planes.add(block)));
+                    });
+                    let end = words.min(at + window);
+                    while at < end {
+                        let mask = if at + S::LANES <= words { whole } else { tail };
+                        let (mut inputs, mut loaded) = ([simd.zero(); PLANES], [simd.zero(); ROWS]);
+                        for (plane, input) in inputs.iter_mut().enumerate().take(count) {
+                            *input = simd.read(planes.add((1 + plane) * pitch + at));
+                        }
+                        for line in (0..ROWS * S::LANES).step_by(CACHE_LINE / 4) {
+                            prefetch_once(later.wrapping_add(line));
+                        }
+                        unroll!(row in 4 => loaded[row] = simd.read_masked(starts[row].add(at), mask, simd.zero()));
+                        let (found, indices) =
+                            (products(inputs, loaded), simd.read(self.blocks.as_ptr().add(at).cast()));
+                        unroll!(row in 4 => {
+                            totals[row] = simd.mul_add(found[row], simd.lookup(factors[row], indices), totals[row]);
+                        });
+                        (at, later) = (at + S::LANES, later.wrapping_add(ROWS * S::LANES));
+                    }
+                    block += S::LANES;
                 }
             }
-            let mut sums = [0.0; ROWS];
-            for (sum, total) in sums.iter_mut().zip(totals) {
-                *sum = simd.sum(total) * factor;
-            }
-            output.iter_mut().zip(sums).for_each(|(output, sum)| *output = sum);
+            simd.store(output, simd.sums(totals));
         }
     }
 }

@@ -3,10 +3,11 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::error::Result;
-use crate::ops::kernel::{ELEMENT_COST, ROUNDER, TASK_LEN, vectorized, volume};
+use crate::ops::kernel::{ELEMENT_COST, ROUNDER, TASK_LEN, volume};
 use crate::ops::matmul::Matrix;
+use crate::ops::simd::{Simd, with_simd};
 use crate::parallel;
-use crate::tensor::quant::{PACKED_UNIT, PackedRows};
+use crate::tensor::quant::PackedRows;
 use crate::tensor::{Allocation, Scratch};
 
 /// Rows of words. Each has its codes, then a scale for each block, then each block's offset.
@@ -42,42 +43,58 @@ pub(super) fn row_words(depth: usize, weights: &PackedRows<'_>) -> usize {
     depth / 4 + 2 * (depth / weights.block)
 }
 
-vectorized! {
-    /// Fills one row of [`QuantizedRows`]. A block with an infinity or a NaN gets a scale of NaN.
-    pub(super) fn quantize(row: &[f32], weights: &PackedRows<'_>, words: &mut [u32]) {
-        const HALF: usize = PACKED_UNIT / 2;
-        let (codes, rest) = words.split_at_mut(row.len() / 4);
-        let (codes, (scales, offsets)) = (cast_slice_mut::<u32, u8>(codes), rest.split_at_mut(rest.len() / 2));
-        let unit = weights.global / if weights.bits == 4 { 16.0 } else { 1.0 };
-        for (number, block) in row.chunks_exact(weights.block).enumerate() {
-            let groups = block.as_chunks::<PACKED_UNIT>().0;
-            let mut peaks = [0; HALF];
-            for half in block.as_chunks::<HALF>().0 {
-                for (peak, x) in peaks.iter_mut().zip(half) {
-                    *peak = x.abs().to_bits().max(*peak);
-                }
+/// Fills one row of [`QuantizedRows`]. A block with an infinity or a NaN gets a scale of NaN.
+pub(super) fn quantize(row: &[f32], weights: &PackedRows<'_>, words: &mut [u32]) {
+    with_simd!(simd => quantize_with(simd, row, weights, words));
+}
+
+/// It takes four blocks at a time, which share the work of combining lanes.
+#[inline(always)]
+fn quantize_with<S: Simd>(simd: S, row: &[f32], weights: &PackedRows<'_>, words: &mut [u32]) {
+    let (codes, rest) = words.split_at_mut(row.len() / 4);
+    let (codes, (scales, offsets)) = (cast_slice_mut::<u32, u8>(codes), rest.split_at_mut(rest.len() / 2));
+    let (unit, rounder) = (weights.global / if weights.bits == 4 { 16.0 * 127.0 } else { 127.0 }, simd.splat(ROUNDER));
+    for (blocks, first) in row.chunks(4 * weights.block).zip((0..).step_by(4)) {
+        let (mut peaks, mut sums, mut lanes) = ([simd.zero(); 4], [simd.zero(); 4], [[0.0; 4]; 2]);
+        for (peak, block) in peaks.iter_mut().zip(blocks.chunks(weights.block)) {
+            for pair in block.chunks_exact(2 * S::LANES) {
+                let [a, b] = [simd.load(pair), simd.load(&pair[S::LANES..])];
+                let magnitude = simd.splat_bits(u32::MAX >> 1);
+                *peak = simd.at_least(*peak, simd.at_least(simd.and(a, magnitude), simd.and(b, magnitude)));
             }
-            let peak = f32::from_bits(peaks.into_iter().fold(0, u32::max));
-            // The inverse of a smaller peak would overflow.
-            let inverse = if peak > 1e-36 { 127.0 / peak } else { 0.0 };
-            let mut sum = 0i32;
-            for (group, at) in groups.iter().zip((number * weights.block..).step_by(PACKED_UNIT)) {
-                let mut bytes = [0; PACKED_UNIT];
-                for (byte, x) in bytes.iter_mut().zip(group) {
-                    *byte = (x * inverse + ROUNDER).to_bits() as u8;
-                }
-                sum += bytes.iter().map(|&byte| i32::from(byte as i8)).sum::<i32>();
-                if weights.bits == 8 {
-                    codes[at..][..PACKED_UNIT].copy_from_slice(&bytes);
-                    continue;
-                }
-                for plane in 0..2 {
-                    let own: [u8; HALF] = std::array::from_fn(|pair| bytes[2 * pair + plane]);
-                    codes[(plane * row.len() + at) / 2..][..HALF].copy_from_slice(&own);
-                }
+        }
+        simd.store(
+            &mut lanes[0],
+            simd.reduce(
+                peaks,
+                #[inline(always)]
+                |a, b| simd.at_least(a, b),
+            ),
+        );
+        // The inverse of a smaller peak would overflow.
+        let inverses = lanes[0].map(|peak| if peak > 1e-36 { 127.0 / peak } else { 0.0 });
+        for (number, block) in blocks.chunks(weights.block).enumerate() {
+            let (inverse, mut sum) = (simd.splat(inverses[number]), simd.zero());
+            let starts = ((first + number) * weights.block..).step_by(2 * S::LANES);
+            for (pair, at) in block.chunks_exact(2 * S::LANES).zip(starts) {
+                let a = simd.add(simd.mul(simd.load(pair), inverse), rounder);
+                let b = simd.add(simd.mul(simd.load(&pair[S::LANES..]), inverse), rounder);
+                sum = simd.add(sum, simd.add(simd.sub(a, rounder), simd.sub(b, rounder)));
+                let ([a, b], [to_a, to_b]) = match weights.bits {
+                    8 => ([a, b], [at, at + S::LANES]),
+                    _ => (simd.deinterleave(a, b), [at / 2, (row.len() + at) / 2]),
+                };
+                simd.store_bytes(&mut codes[to_a..], a);
+                simd.store_bytes(&mut codes[to_b..], b);
             }
-            scales[number] = if peak.is_finite() { peak * (unit / 127.0) } else { f32::NAN }.to_bits();
-            offsets[number] = (-128 * sum) as u32;
+            sums[number] = sum;
+        }
+        // The sums are exact, or NaN if an element is not finite.
+        simd.store(&mut lanes[1], simd.sums(sums));
+        let targets = scales[first..].iter_mut().zip(&mut offsets[first..]);
+        for ((scale, offset), (peak, sum)) in targets.zip(lanes[0].into_iter().zip(lanes[1])) {
+            *scale = if sum.is_nan() { sum } else { peak * unit }.to_bits();
+            *offset = (-128 * sum as i32) as u32;
         }
     }
 }

@@ -25,6 +25,8 @@ const DOT_ROWS: usize = 4;
 const DOT_CHUNK: usize = 1 << 14;
 /// The most rows of a task. Each task transposes its weights.
 const TASK_ROWS: usize = 192;
+/// If each thread can have this many rows, they stay in its cache from one operation to the next.
+const OWN_ROWS: usize = 48;
 
 pub(super) struct QuantizedProduct<'a> {
     left: &'a MatrixBatch,
@@ -46,7 +48,8 @@ impl<'a> QuantizedProduct<'a> {
         let left = self.left.panel::<f32>(0, 0..rows, 0..depth, &mut space)?;
         if rows > DOT_ROWS {
             let inputs = QuantizedRows::new(&left, weights)?;
-            let height = rows.div_ceil(rows.div_ceil(TASK_ROWS)).next_multiple_of(panels::ROW_UNIT);
+            let bands = if rows >= OWN_ROWS * threads { rows.div_ceil(TASK_ROWS).next_multiple_of(threads) } else { 1 };
+            let height = rows.div_ceil(bands.max(rows.div_ceil(TASK_ROWS)));
             let size = [height, task_columns(shape[1], rows.div_ceil(height), threads, 64).min(512)];
             return parallel::compute(tiles(output, shape, size), cost, |scratch: &mut Scratch, mut tile| {
                 panels::multiply(&inputs, weights, epilogue.bias, scratch, &mut tile)?;

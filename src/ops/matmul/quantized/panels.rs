@@ -10,9 +10,6 @@ use crate::ops::simd::{Dot, MAX_LANES, unroll, with_dot};
 use crate::tensor::quant::PackedRows;
 use crate::tensor::{CACHE_LINE, Scratch, prefetch};
 
-/// A multiple of the rows that each kernel takes at once.
-pub(super) const ROW_UNIT: usize = 12;
-
 /// Sets `tile` to its part of the product, plus the bias.
 pub(super) fn multiply(
     inputs: &QuantizedRows,
@@ -50,7 +47,10 @@ impl<S: Dot> Task<'_, S> {
         // The next panel's weights are fetched evenly while this one is multiplied.
         let pace = (4 * width).div_ceil(rows.len().div_ceil(ROWS) * self.planes).min(CACHE_LINE);
         for column in columns.clone().step_by(width) {
-            self.pack(column..columns.end, width, panel);
+            match self.planes {
+                1 => self.pack::<8>(column..columns.end, width, panel),
+                _ => self.pack::<4>(column..columns.end, width, panel),
+            }
             let mut next =
                 Fetcher { at: self.weights.codes.as_ptr().wrapping_add((column + width) * words).cast(), pace };
             let mut top = 0;
@@ -67,30 +67,32 @@ impl<S: Dot> Task<'_, S> {
 
     /// A panel has a line for each word of each plane, and then one for each block's scales.
     #[inline(always)]
-    fn pack(&self, rows: std::ops::Range<usize>, width: usize, panel: &mut [f32]) {
-        let (simd, PackedRows { codes, scales, words, scale_pitch, bits, .. }) = (self.simd, *self.weights);
+    fn pack<const BITS: usize>(&self, rows: std::ops::Range<usize>, width: usize, panel: &mut [f32]) {
+        let (simd, PackedRows { codes, scales, words, scale_pitch, .. }) = (self.simd, *self.weights);
         for first in (0..width).step_by(S::LANES) {
-            let mut numbers = [0; MAX_LANES];
-            for (lane, number) in numbers.iter_mut().enumerate() {
-                *number = (rows.start + first + lane).min(rows.end - 1);
-            }
-            for at in (0..words).step_by(S::LANES) {
-                let lines = simd.transpose(
-                    #[inline(always)]
-                    |lane| simd.load(&codes[numbers[lane] * words + at..]),
-                );
-                unroll!(line in 16 => if line < S::LANES && at + line < words {
-                    let start = (at + line) * width + first;
-                    simd.store(&mut panel[start..][..S::LANES], weight_bytes(simd, lines[line], bits, 0));
-                    if bits == 4 {
-                        let odd = weight_bytes(simd, lines[line], bits, 1);
-                        simd.store(&mut panel[words * width + start..][..S::LANES], odd);
-                    }
-                });
-            }
-            for (lane, number) in numbers[..S::LANES].iter().enumerate() {
-                for (block, &scale) in scales[number * scale_pitch..][..self.blocks].iter().enumerate() {
-                    panel[(self.planes * words + block) * width + first + lane] = f32::from_le_bytes(scale);
+            let numbers: [_; MAX_LANES] = std::array::from_fn(|lane| (rows.start + first + lane).min(rows.end - 1));
+            let starts = numbers.map(|row| codes[row * words..][..words].as_ptr().cast());
+            let panel = panel[first..(self.planes * words + self.blocks) * width].as_mut_ptr();
+            // SAFETY: the rows have `words` codes and `blocks` scales. The panel has a line for each of those and each
+            // plane, with room for a vector from `first` on.
+            unsafe {
+                for at in (0..words).step_by(S::LANES) {
+                    let lines = simd.read_columns(&starts, at, S::LANES.min(words - at));
+                    unroll!(line in 16 => if line < S::LANES && at + line < words {
+                        let target = panel.add((at + line) * width);
+                        simd.write(target, S::LANES, weight_bytes(simd, lines[line], BITS, 0));
+                        if BITS == 4 {
+                            simd.write(target.add(words * width), S::LANES, weight_bytes(simd, lines[line], BITS, 1));
+                        }
+                    });
+                }
+                let starts = numbers.map(|row| scales[row * scale_pitch..][..self.blocks].as_ptr().cast());
+                prefetch(scales.as_ptr().wrapping_add((numbers[0] + width) * scale_pitch));
+                for at in (0..self.blocks).step_by(S::LANES) {
+                    let lines = simd.read_columns(&starts, at, S::LANES.min(self.blocks - at));
+                    unroll!(line in 16 => if line < S::LANES && at + line < self.blocks {
+                        simd.write(panel.add((self.planes * words + at + line) * width), S::LANES, lines[line]);
+                    });
                 }
             }
         }
@@ -153,16 +155,16 @@ impl<S: Dot> Task<'_, S> {
             // The totals belong in memory, which leaves the registers to the sums.
             std::hint::black_box(&mut totals);
         }
-        for (row, totals) in (top..rows.len()).zip(&totals) {
-            let target = &mut tile.line(row)[column - columns.start..];
-            for (&total, at) in totals.iter().zip((0..target.len()).step_by(S::LANES)) {
-                let total = match self.bias {
-                    Some(bias) => simd.add(total, simd.load(&bias[column + at..])),
-                    None => total,
-                };
-                simd.store(&mut target[at..], total);
-            }
-        }
+        let (height, len) = (ROWS.min(rows.len() - top), width.min(columns.end - column));
+        let (corner, pitch) = tile.block([top, column - columns.start], [height, len]);
+        unroll!(vector in 4 => if vector < VECTORS && vector * S::LANES < len {
+            let at = vector * S::LANES;
+            let (len, bias) = (S::LANES.min(len - at), simd.load(self.bias.map_or(&[], |bias| &bias[column + at..])));
+            unroll!(row in 8 => if row < ROWS && row < height {
+                // SAFETY: this lies within that block.
+                unsafe { simd.write(corner.add(row * pitch + at), len, simd.add(totals[row][vector], bias)) };
+            });
+        });
         ROWS
     }
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 from fatwood import nn
 from fatwood.nn._fused import ACTIVATIONS, NORM_AFTER
-from fatwood.torch._export.fusing.effects import is_pure
+from fatwood.torch._export.fusing.facts import is_pure, is_tensor
 from fatwood.torch._export.fusing.equivalents import FUNCTIONS
 from fatwood.torch._export.layers import Layer, torch_class
 from fatwood.torch._export.source.simplify import with_bodies
@@ -94,5 +94,4 @@ class _Joiner:
 
 
 def _addition(others: list[Node]) -> tuple[int, Node | None]:
-    is_tensor = len(others) == 1 and others[0].form == "var" and others[0].head.annotation == Var().annotation
-    return _ADDITION, others[0] if is_tensor else None
+    return _ADDITION, others[0] if len(others) == 1 and is_tensor(others[0]) else None

@@ -1,10 +1,8 @@
-"""Replaces the usual spellings of RMS norm and of grouped-query attention with the one operation for each."""
+"""Replaces the usual spellings of RMS norm, rotary embeddings and grouped-query attention with one operation each."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-from fatwood.torch._export.fusing.effects import is_pure
+from fatwood.torch._export.fusing.facts import is_pure, is_tensor
 from fatwood.torch._export.syntax import (
     NONE,
     TRUE,
@@ -27,7 +25,7 @@ from fatwood.torch._export.tree import Tree
 
 Found = dict[str, Node]
 
-_X, _COUNT, _EPS, _WEIGHT = (Node("wildcard", key) for key in ("x", "count", "eps", "weight"))
+_X, _COUNT, _EPS, _WEIGHT, _COS, _SIN = (Node("wildcard", key) for key in "x count eps weight cos sin".split())
 _ALL = sequence("slice", [NONE] * 3)
 _SIZES = [index(attribute(_X, "shape"), dim) for dim in range(4)]
 
@@ -42,6 +40,13 @@ _NORMALIZED = [
     for squares in _SQUARES
 ]
 _RMS_NORMS = [binary("*", *pair) for each in _NORMALIZED for pair in ((_WEIGHT, each), (each, _WEIGHT))]
+_HALF = binary("//", _SIZES[3], literal(2))
+_FIRST, _SECOND = (
+    index(_X, sequence("tuple", [literal(...), sequence("slice", bounds)]))
+    for bounds in ((NONE, _HALF, NONE), (_HALF, NONE, NONE))
+)
+_TURNED = call("fw.cat", sequence("tuple", [Node("unary", "-", (_SECOND,)), _FIRST]), dim=literal(-1))
+_ROTATED = binary("+", binary("*", _X, _COS), binary("*", _TURNED, _SIN))
 _SPLIT_HEADS = index(_X, sequence("tuple", [_ALL, _ALL, NONE, _ALL, _ALL]))
 _REPEATED_HEADS = _method(
     _method(_SPLIT_HEADS, "expand", *_SIZES[:2], _COUNT, *_SIZES[2:]),
@@ -55,8 +60,7 @@ def rewritten(tree: Tree, body: Block) -> Block:
     if not all(map(is_pure, body)):
         return body
     matcher = _Matcher(tree, body)
-    rules: list[Callable[[Node], Node]] = [matcher.rms_norm, matcher.shared_heads, matcher.size_of_shared_heads]
-    for rule in rules:
+    for rule in (matcher.rms_norm, matcher.rotary, matcher.shared_heads, matcher.size_of_shared_heads):
         body = [rewrite(statement, rule) for statement in body]
     return body
 
@@ -91,6 +95,12 @@ class _Matcher:
                     return call("F.rms_norm", found["x"], shape, found["weight"], found["eps"])
         return node
 
+    def rotary(self, node: Node) -> Node:
+        found = self._match(_ROTATED, node) if node.form == "binary" else None
+        if not found or not all(map(is_tensor, found.values())):
+            return node
+        return call("F.rotary_embedding", found["x"], found["cos"], found["sin"])
+
     def _unrepeated(self, node: Node) -> Found | None:
         found = self._match(_REPEATED_HEADS, node)
         return found if found and as_int(found["count"]) else None
@@ -106,7 +116,7 @@ class _Matcher:
 
     def size_of_shared_heads(self, node: Node) -> Node:
         """Any size but that of the heads is known without repeating them."""
-        if node.form == "index" and as_int(node.parts[1]) in (0, 2, 3) and node.parts[0].head == "shape":
-            if node.parts[0].form == "attribute" and (found := self._unrepeated(node.parts[0].parts[0])):
-                return index(attribute(found["x"], "shape"), node.parts[1])
+        is_size = node.form == "index" and node.parts[0][:2] == ("attribute", "shape")
+        if is_size and as_int(node.parts[1]) in (0, 2, 3) and (found := self._unrepeated(node.parts[0].parts[0])):
+            return index(attribute(found["x"], "shape"), node.parts[1])
         return node

@@ -10,6 +10,7 @@ from fatwood.torch._export.source.classes import Class, Classes
 from fatwood.torch._export.syntax import Node, descendants
 
 WEIGHTS = "weights.bpk"
+_QUANTIZE_ACTIVATIONS = "    fw.nn.quantize_activations(model, quantize_activations)\n"
 _HELPERS = ("Output", "TensorOf", "check", "expect", "matches", "named_tuple", "refuse_forward")
 _PLACE_CONSTANTS = """\
     if options.get("dtype") is not None:
@@ -63,9 +64,11 @@ def model_source(classes: list[Class]) -> str:
     return "\n\n\n".join(parts) + "\n"
 
 
-def package_source(classes: Classes) -> str:
+def package_source(classes: Classes, *, is_quantized: bool = False) -> str:
     root = classes.classes[-1].name
     imports = "from ._constants import load_constants\n" * classes.has_constants
+    option = "*, quantize_activations: bool = True, " * is_quantized
+    steps = _PLACE_CONSTANTS * classes.has_constants + _QUANTIZE_ACTIVATIONS * is_quantized
     return f'''"""{root} with its weights. It needs only fatwood."""
 
 import fatwood as fw
@@ -75,9 +78,9 @@ import fatwood as fw
 __all__ = ["{root}", "load"]
 
 
-def load(**options) -> {root}:
+def load({option}**options) -> {root}:
     """The model in eval mode. It takes the options of `fatwood.load`."""
     model = {root}()
     model.load(fw.open_resource(__name__, "{WEIGHTS}"), **options)
-{_PLACE_CONSTANTS * classes.has_constants}    return model.eval()
+{steps}    return model.eval()
 '''

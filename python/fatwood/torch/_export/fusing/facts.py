@@ -1,8 +1,12 @@
-"""Tells which statements others may move across."""
+"""What a rewrite must know of a statement or a value."""
 
 from __future__ import annotations
 
-from fatwood.torch._export.syntax import Node
+from fatwood.torch._export.syntax import TENSOR, Node
+
+
+def is_tensor(node: Node) -> bool:
+    return node.form == "var" and node.head.annotation == TENSOR
 
 
 def is_pure(statement: Node) -> bool:
