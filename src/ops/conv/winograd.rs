@@ -47,9 +47,9 @@ impl Convolution<'_> {
         shape.width = (INPUTS / POINTS / depth / shape.lanes * shape.lanes).clamp(shape.lanes, shape.width);
         let size = self.winograd_tile(output.len() / outputs / positions, parallel::threads_for(cost), shape);
 
-        type State = (PanelBuffers, [Scratch; 3]);
+        type State = (PanelBuffers, [Scratch; 3], Option<[usize; 3]>);
         parallel::compute(tiles(output, [outputs, positions], size), cost, |state: &mut State, mut tile| {
-            let ((space, [inputs, kernels, sums]), (rows, span)) = (state, tile.ranges());
+            let ((space, [inputs, kernels, sums], transformed), (rows, span)) = (state, tile.ranges());
             let planes = &slice_of::<f32>(self.input)[tile.batch * depth * plane..][..depth * plane];
             let first_channel = tile.batch % self.groups * outputs + rows.start;
             let count = (span.len() / across.positions).div_ceil(2) * across.positions.div_ceil(2);
@@ -61,7 +61,10 @@ impl Convolution<'_> {
                 let (mut inputs, mut sums) =
                     (Points::new(inputs, depth * width)?, Points::new(sums, CHANNELS * width)?);
                 let mut kernels = Points::new(kernels, CHANNELS * DEPTH)?;
-                with_simd!(simd => cells.transform_inputs(simd, planes, &mut inputs));
+                let place = [tile.batch, span.start, start];
+                if transformed.replace(place) != Some(place) {
+                    with_simd!(simd => cells.transform_inputs(simd, planes, &mut inputs));
+                }
                 // A cell takes four elements of a plane, on average.
                 let later = |rows: usize| {
                     let first = span.start + rows * across.positions.max(2 * width) + 4 * cells.range.start;
@@ -122,7 +125,8 @@ impl Convolution<'_> {
         let splits =
             |band| (1..=threads).map(move |parts| (band, outputs.div_ceil(parts).next_multiple_of(4).min(outputs)));
         let (band, channels) = bands.flat_map(splits).min_by_key(time).unwrap_or((rows, outputs));
-        [channels, 2 * band * across]
+        // A thread transforms a lone panel only once, so small tasks are free, and even out the threads.
+        [if rows * columns <= shape.width && band == rows { CHANNELS } else { channels }, 2 * band * across]
     }
 }
 

@@ -5,11 +5,14 @@
 use half::{bf16, f16};
 
 use super::matrix::Matrix;
-use crate::ops::simd::{Simd, unroll, with_simd};
+use crate::ops::simd::{MAX_LANES, Simd, unroll, with_simd};
 use crate::tensor::{CACHE_LINE, Number, prefetch};
 
 /// The rows that share each load of the vector.
 pub(super) const ROWS: usize = 4;
+
+/// A vector that starts `n` before the middle has no bit set in its first `n` lanes.
+const FRESH: [[u32; MAX_LANES]; 2] = [[0; MAX_LANES], [u32::MAX; MAX_LANES]];
 
 /// A float that is widened as it is read.
 pub(crate) trait Weight: Number + Into<f32> {
@@ -35,11 +38,18 @@ weights!(f32: read, bf16: read_bf16, f16: read_f16);
 /// Fills `output` with the dot product of `vector` and each row of `weights`, which are contiguous.
 pub(crate) fn dots<W: Weight>(vector: &[f32], weights: &Matrix<'_, W>, output: &mut [f32]) {
     assert!(weights.shape() == [output.len(), vector.len()] && weights.strides()[1] == 1);
+    if vector.len() < MAX_LANES {
+        for (row, output) in output.iter_mut().enumerate() {
+            *output = vector.iter().zip(weights.row(row)).fold(0.0, |sum, (x, &weight)| sum + x * weight.into());
+        }
+        return;
+    }
     with_simd!(simd => dots_with(simd, vector, weights, output));
 }
 
 #[inline(always)]
 fn dots_with<S: Simd, W: Weight>(simd: S, vector: &[f32], weights: &Matrix<'_, W>, output: &mut [f32]) {
+    assert!(vector.len() >= S::LANES);
     let (last, step) = (output.len().saturating_sub(1), 2 * S::LANES);
     let (whole, ahead) = (vector.len() / step * step, ROWS as isize * weights.strides()[0]);
     for (output, first) in output.chunks_mut(ROWS).zip((0..).step_by(ROWS)) {
@@ -57,14 +67,18 @@ fn dots_with<S: Simd, W: Weight>(simd: S, vector: &[f32], weights: &Matrix<'_, W
                 }
             }
         }
+        // The last vector overlaps the one before it, and a mask drops the lanes that are already summed.
+        for at in (whole..vector.len()).step_by(S::LANES) {
+            let start = at.min(vector.len() - S::LANES);
+            let fresh = simd.load(&FRESH.as_flattened()[MAX_LANES - (at - start)..]);
+            let input = simd.and(simd.load(&vector[start..]), fresh);
+            for (sums, row) in sums.iter_mut().zip(starts) {
+                // SAFETY: each row is contiguous, and as long as `vector`.
+                sums[0] = simd.mul_add(simd.and(unsafe { W::read(simd, row.add(start)) }, fresh), input, sums[0]);
+            }
+        }
         let mut totals = [simd.zero(); ROWS];
         unroll!(row in 4 => totals[row] = simd.add(sums[row][0], sums[row][1]));
         simd.store(output, simd.sums(totals));
-        if whole < vector.len() {
-            for (output, row) in output.iter_mut().zip(first..) {
-                let rest = vector[whole..].iter().zip(&weights.row(row)[whole..]);
-                *output += rest.map(|(x, &weight)| x * weight.into()).sum::<f32>();
-            }
-        }
     }
 }

@@ -212,13 +212,18 @@ impl Run<'_> {
         let (Layer { cell, sizes, .. }, count) = (&self.layers[0], self.steps.len());
         let cost = volume(&[self.steps[0].len() + 12, cell.gates(), sizes.memory, sizes.hidden]);
         let is_apart = cost < SHARED_STEP_COST || parallel::num_threads() <= directions.len();
+        let is_alone = is_apart && directions.len() > 1 || parallel::threads_for(cost) == 1;
         let round = ROUND_COST.div_ceil(cost);
         for first in (0..count).step_by(round) {
             let tasks = directions.iter_mut().enumerate();
             let total = if is_apart { cost.saturating_mul(round.min(count - first)) } else { 0 };
             parallel::compute(tasks, total, |(): &mut (), (direction, (recurrence, output))| {
                 (first..count.min(first + round)).try_for_each(|step| {
-                    recurrence.step(self.steps[if direction == 0 { step } else { count - 1 - step }].clone(), output)
+                    recurrence.step(
+                        self.steps[if direction == 0 { step } else { count - 1 - step }].clone(),
+                        is_alone,
+                        output,
+                    )
                 })
             })?;
             parallel::poll_interrupt()?;

@@ -27,7 +27,7 @@ use crate::error::{Result, is_diagnosing, with_diagnosing};
 /// Copies are bound by memory, and small models by the cost of distributing work, well before this many threads.
 const MAX_DEFAULT_THREADS: usize = 16;
 /// The least work that pays for another thread, in multiply-adds of a matrix product: a few microseconds.
-const MIN_COST_PER_THREAD: usize = 1 << 18;
+const MIN_COST_PER_THREAD: usize = 3 << 17;
 
 /// Zero until it is first set or asked for.
 static THREADS: AtomicUsize = AtomicUsize::new(0);

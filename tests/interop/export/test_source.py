@@ -47,7 +47,7 @@ class Block(nn.Module):
     def forward(self, hidden: fw.Tensor) -> fw.Tensor:
         batch = hidden.shape[0]
         wide = self.up(self.norm(hidden)).reshape(batch, 3, -1)
-        return hidden + self.down(wide.softmax(-1).flatten(1))
+        return nn.fused(wide.softmax(-1).flatten(1), self.down, hidden)
 
 
 class Stack(nn.Module):

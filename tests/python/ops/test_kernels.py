@@ -155,6 +155,14 @@ def test_a_nan_key_spoils_only_the_queries_that_see_it(is_causal):
     assert np.isnan(found[11:]).all()
 
 
+@pytest.mark.parametrize("size", [1, 7, 64])
+def test_a_rotary_embedding_matches_its_formula(size):
+    x = values((2, 5, 3, size)).swapaxes(1, 2)
+    cos, sin = values((2, 1, 5, size), seed=1), laid_out(values((5, size), "float16", seed=2), "stepped")
+    expected = wide(x) * cos + np.concatenate([-x[..., size // 2 :], x[..., : size // 2]], -1) * wide(sin)
+    assert_close(F.rotary_embedding(x, cos, sin), expected, "float32")
+
+
 LAYERS = {
     "pointwise": (lambda: nn.Conv2d(20, 52, 1), (2, 20, 9, 11)),
     "one position": (lambda: nn.Conv2d(40, 52, 1), (2, 40, 1, 1)),
