@@ -37,7 +37,7 @@ type Level = (&'static str, FloatLevel, DotLevel);
 static CHOSEN: AtomicUsize = AtomicUsize::new(0);
 
 /// What this processor has, the fastest first.
-fn available() -> &'static [Level] {
+pub(super) fn available() -> &'static [Level] {
     static LEVELS: OnceLock<Vec<Level>> = OnceLock::new();
     LEVELS.get_or_init(|| {
         let (floats, bytes) = (FloatLevel::Portable(Portable::ANYWHERE), DotLevel::Portable(Portable::ANYWHERE));

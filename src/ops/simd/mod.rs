@@ -11,6 +11,8 @@ mod avx512;
 mod level;
 mod portable;
 mod strided;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 

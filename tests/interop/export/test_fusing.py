@@ -62,7 +62,7 @@ def doubled(self, x):
 @pytest.mark.parametrize(
     ("body", "line"),
     [
-        (residual, "self.conv, self.norm, skip, self.act)"),
+        (residual, "nn.fused(x, self.conv, self.norm, self.skip(x), self.act)"),
         (reused, "nn.fused(x, self.conv, self.norm)"),
         (changed_in_place, None),
         (input_written_meanwhile, None),
