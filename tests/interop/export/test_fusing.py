@@ -77,6 +77,43 @@ def test_a_layer_takes_the_steps_that_alone_use_its_result(export, body, line):
     assert_matches(exported, model, torch.randn(3, 4, 5, 8))
 
 
+def test_a_wider_operand_that_is_added_in_place_keeps_the_dtype(export):
+    def body(self, x):
+        y = self.conv(x)
+        y += x.double()
+        return y.relu()
+
+    model = Block(body).eval()
+    assert_matches(export(model, IMAGES), model, torch.randn(3, 4, 5, 8))
+
+
+def normalized(x):
+    return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
+
+
+def one_head_of_queries(self, x):
+    batch, heads, length, features = x.shape
+    keys = x[:, :, None, :, :].expand(batch, heads, 2, length, features).reshape(batch, heads * 2, length, features)
+    return F.scaled_dot_product_attention(x[:, :1], keys, keys)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda self, x: self.gain * normalized(x[..., :1]),
+        lambda self, x: self.gain * normalized(x.sign().half()),
+        one_head_of_queries,
+    ],
+)
+def test_an_idiom_that_broadcasts_or_widens_its_input_stays_as_it_is(export, body):
+    model = nn.Sequential(Block(body), nn.Tanh()).eval()
+    model[0].gain = nn.Parameter(torch.randn(8))
+    exported = export(model, [(torch.randn(2, 2, 3, 8),), (torch.randn(3, 2, 5, 8),)])
+    assert "rms_norm" not in exported.source
+    assert "enable_gqa" not in exported.source
+    assert_matches(exported, model, torch.randn(4, 2, 6, 8))
+
+
 def test_timms_norms_become_ours_and_still_train(export):
     model = timm.create_model("mobilenetv3_small_050", num_classes=3).eval()
     exported = export(model, [(torch.randn(1, 3, 32, 32),), (torch.randn(2, 3, 32, 32),)])

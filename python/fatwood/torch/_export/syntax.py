@@ -21,6 +21,8 @@ class Var:
         """A name to use if it has no hint, and cannot do without a variable."""
         self.sequences: dict[tuple[int, ...], tuple[str, int]] = {}
         """The type and length of each list or tuple that it is known to hold, by the indices that lead there."""
+        self.traced: tuple[str, tuple[int, ...]] | None = None
+        """The dtype and the shape of its tensor in one trace. Other calls may differ in the sizes."""
 
     @property
     def node(self) -> Node:

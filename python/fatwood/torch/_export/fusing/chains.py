@@ -7,8 +7,8 @@ from typing import Any
 
 from fatwood import nn
 from fatwood.nn._fused import ACTIVATIONS, NORM_AFTER
-from fatwood.torch._export.fusing.facts import is_pure, is_tensor
 from fatwood.torch._export.fusing.equivalents import FUNCTIONS
+from fatwood.torch._export.fusing.facts import is_pure, is_tensor, traced_dtype
 from fatwood.torch._export.layers import Layer, torch_class
 from fatwood.torch._export.source.simplify import with_bodies
 from fatwood.torch._export.syntax import TRUE, Block, Node, Var, assign, call, keyword, name, variables
@@ -80,7 +80,8 @@ class _Joiner:
             return _PASS_ON, None
         callee, *arguments = node.parts
         if callee == Node("attribute", "add_", (value,)) and in_place:
-            return _addition(arguments)
+            # In place, a wider operand does not widen the sum.
+            return _addition(arguments if [*map(traced_dtype, arguments)] == [traced_dtype(value)] else [])
         if callee == Node("attribute", "relu_" if in_place else "relu", (value,)) and not arguments:
             return _ACTIVATION, name("F.relu")
         if arguments != [value, *[keyword("inplace", TRUE)] * in_place]:

@@ -9,6 +9,15 @@ def is_tensor(node: Node) -> bool:
     return node.form == "var" and node.head.annotation == TENSOR
 
 
+def traced_dtype(node: Node) -> str | None:
+    return node.head.traced[0] if is_tensor(node) and node.head.traced else None
+
+
+def traced_shape(node: Node) -> tuple[int, ...]:
+    """A variable's shape in one trace, or no sizes if that is unknown."""
+    return node.head.traced[1] if is_tensor(node) and node.head.traced else ()
+
+
 def is_pure(statement: Node) -> bool:
     """Whether a statement, with all in its branches, writes to no tensor that was there before it."""
     if statement.form == "if":

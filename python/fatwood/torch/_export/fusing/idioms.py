@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fatwood.torch._export.fusing.facts import is_pure, is_tensor
+from fatwood.torch._export.fusing.facts import is_pure, is_tensor, traced_dtype, traced_shape
 from fatwood.torch._export.syntax import (
     NONE,
     TRUE,
@@ -90,14 +90,17 @@ class _Matcher:
             found = self._match(pattern, node)
             if found and found["weight"].form == "member" and found["eps"].form == "literal":
                 weight = self.tree.objects[found["weight"].head]
-                if weight.ndim == 1 and len(weight) > 1 and str(weight.dtype) == "torch.float32":
+                # The weight must neither widen the input nor broadcast it.
+                is_wide = traced_dtype(found["x"]) in ("torch.float32", "torch.float64")
+                fits = weight.ndim == 1 and traced_shape(found["x"])[-1:] == weight.shape
+                if is_wide and fits and len(weight) > 1 and str(weight.dtype) == "torch.float32":
                     shape = sequence("tuple", [literal(len(weight))])
                     return call("F.rms_norm", found["x"], shape, found["weight"], found["eps"])
         return node
 
     def rotary(self, node: Node) -> Node:
         found = self._match(_ROTATED, node) if node.form == "binary" else None
-        if not found or not all(map(is_tensor, found.values())):
+        if not found or not all(map(is_tensor, found.values())) or len(traced_shape(found["x"])) != len(_SIZES):
             return node
         return call("F.rotary_embedding", found["x"], found["cos"], found["sin"])
 
@@ -111,6 +114,8 @@ class _Matcher:
         keys, values = map(self._unrepeated, node.parts[2:4])
         if not keys or not values or any(part.head == "enable_gqa" for part in node.parts):
             return node
+        if traced_shape(node.parts[1])[-3:-2] != traced_shape(node.parts[2])[-3:-2]:
+            return node  # The queries are broadcast to the repeated heads.
         parts = (*node.parts[:2], keys["x"], values["x"], *node.parts[4:], keyword("enable_gqa", TRUE))
         return node._replace(parts=parts)
 

@@ -45,6 +45,7 @@ class _Cursor:
     def define(self, own: Var, merged: Var) -> None:
         self.values[own] = merged.node
         merged.hint = merged.hint or self.hints.get(own)
+        merged.traced = merged.traced or own.traced
 
 
 _BLANK = Node("name", "")

@@ -151,6 +151,7 @@ class Recorder:
     def track(self, tensor: Any, var: Var) -> None:
         self._tensors[tensor] = var
         if tensor.layout == torch.strided and tensor.numel():
+            var.traced = var.traced or (str(tensor.dtype), tuple(tensor.shape))
             views = self._views.setdefault(StorageWeakRef(tensor.untyped_storage()), {})
             views.setdefault(_geometry(tensor), []).append(var)
 
