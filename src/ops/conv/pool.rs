@@ -190,7 +190,9 @@ impl PoolPlan {
 
 pub(crate) fn max_pool(input: &Tensor, pooling: &Pooling) -> Result<Array> {
     let plan = PoolPlan::new(input, pooling)?;
-    if let Some(across) = plan.sliding.filter(|across| across.stride <= 2 && plan.input.dtype() != DType::F64) {
+    if let Some(across) = plan.sliding.filter(|across| across.stride <= 2 && across.kernel <= across.extent)
+        && plan.input.dtype() != DType::F64
+    {
         let pooled = map_rows(&plan.input, plan.plane, plan.result(), |_, _, plane, output| {
             with_stride!(across.stride, STRIDE => with_simd!(simd => plan.peaks::<_, STRIDE>(simd, &across, plane, output)));
             Ok(())

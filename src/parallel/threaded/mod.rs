@@ -29,6 +29,9 @@ const MAX_DEFAULT_THREADS: usize = 16;
 /// The least work that pays for another thread, in multiply-adds of a matrix product: a few microseconds.
 const MIN_COST_PER_THREAD: usize = 3 << 17;
 
+/// More tasks than this come from one queue. Listing them would take memory, and their data fits no cache anyway.
+const MAX_SHARED_TASKS: usize = 1 << 12;
+
 /// Zero until it is first set or asked for.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
@@ -102,6 +105,9 @@ pub(crate) fn compute<T: Send, S: Default>(
     if threads <= 1 {
         let mut state = S::default();
         return tasks.try_for_each(|task| run(&mut state, task));
+    }
+    if count > MAX_SHARED_TASKS {
+        return run_tasks(tasks, threads, work, pool::run);
     }
     let share = |thread: usize| {
         tasks.by_ref().take(((thread + 1) * count).div_ceil(threads) - (thread * count).div_ceil(threads)).collect()

@@ -78,6 +78,11 @@ def test_the_largest_bytes_do_not_saturate(rows):
         assert_close(F.linear(np.tile(x, (rows, 1)), weight), np.tile(x @ signs.T, (rows, 1)))
 
 
+def test_a_tiny_input_does_not_vanish_in_a_quantized_product():
+    weight = quantized(np.ones((2, 32), np.float32), 4, 32, quantizes_input=False)
+    np.testing.assert_allclose(F.linear(fw.full((1, 32), 1e-33), weight), 32e-33, rtol=1e-5)
+
+
 @pytest.mark.parametrize("rows", [3, 9])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_quantized_input_that_is_not_finite_spoils_its_own_row_alone(rows, bad):

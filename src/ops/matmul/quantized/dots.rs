@@ -44,8 +44,9 @@ impl<'a> Vectors<'a> {
         for (row, planes) in rest.chunks_mut(planes_per_row * pitch).enumerate() {
             let (row, (scales, planes)) = (input.contiguous_row(row, &mut copy)?, planes.split_at_mut(pitch));
             if !weights.quantizes_input {
-                scales[..count].fill(weights.global.to_bits());
-                let unit = 1.0 / (1u32 << (32 - weights.bits)) as f32;
+                // The input and the scale each undo half of the weights' shift, so that neither underflows early.
+                let unit = 1.0 / (1u32 << ((32 - weights.bits) / 2)) as f32;
+                scales[..count].fill((weights.global * unit).to_bits());
                 for (field, plane) in cast_slice_mut::<u32, f32>(planes).chunks_mut(pitch).enumerate() {
                     plane.iter_mut().zip(row[field..].iter().step_by(fields)).for_each(|(entry, x)| *entry = x * unit);
                 }
