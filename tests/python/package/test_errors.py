@@ -82,7 +82,7 @@ def test_a_remedy_is_a_value_with_arguments():
         (lambda: fw.ones(2, dtype="int64").softmax(0), "cast_to_float", "float() casts it"),
         (lambda: fw.ones(2)[fw.ones(2, dtype="uint8")], "cast_index", "call bool() or long()"),
         (lambda: fw.from_numpy(np.frombuffer(bytes(8))).zero_(), "write_to_copy", "clone() gives a writable copy"),
-        (lambda: fw.from_numpy(np.ones(1, complex)) + 1, "export_to_library", "torch() and numpy() share it"),
+        (lambda: fw.from_numpy(np.ones(1, complex)) / 2, "export_to_library", "torch() and numpy() share it"),
         (lambda: to_bytes({}, max_shard_size=1), "omit_shard_size", "leave out max_shard_size="),
         (
             lambda: fw.load(to_bytes({"x": fw.ones(1)}), dtype="float16", zero_copy=True),
