@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs the wheel, the sdist and the repository's last commit, each in a clean environment, and runs the demo there.
+# Builds the wheel from the sdist. Installs it and the repository's last commit, each in a clean environment, and runs
+# the demo there.
 # With the wheel, it also takes a torch model to a wheel of its own.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -21,15 +22,15 @@ assert fatwood.ones(2).numpy().sum() == 2
 PYTHON
 }
 
-"$root/.venv/bin/maturin" build --quiet --release --locked --manifest-path "$root/Cargo.toml" --interpreter "$root/.venv/bin/python" --out dist
+export CARGO_TARGET_DIR="$root/target/packages"
 "$root/.venv/bin/maturin" sdist --manifest-path "$root/Cargo.toml" --out dist
+"$root/.venv/bin/pip" wheel --quiet --no-deps --no-cache-dir --wheel-dir dist dist/*.tar.gz
 size=$(wc -c <"$(ls dist/*.whl)")
 echo "The wheel takes $size bytes."
 ((size < 10000000))
 
 check wheel dist/*.whl
 "$root/scripts/check-text-search.sh" "$work"/dist/*.whl "$root/.venv-torch/bin/python"
-# These two builds share the dependencies that they compile.
-export CARGO_TARGET_DIR="$root/target/packages"
-check sdist dist/*.tar.gz
+# This one shows only that the repository holds what a build needs, so it skips the slow optimizations.
+export CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16
 check git "git+file://$root"
