@@ -6,7 +6,7 @@ use super::window::{WindowAxis, volumes};
 use crate::error::Result;
 use crate::ops::kernel::{Epilogue, slice_of, volume};
 use crate::ops::matmul::{Matrix, PanelBuffers, Tile, tiles};
-use crate::ops::simd::{ANY_STRIDE, Simd, Strided, unroll, with_simd, with_stride};
+use crate::ops::simd::{ANY_STRIDE, MAX_LANES, Simd, Strided, unroll, with_simd, with_stride};
 use crate::parallel;
 use crate::tensor::prefetch;
 
@@ -15,7 +15,7 @@ const COST: usize = 6;
 /// The rows of outputs that are computed together, and the most of one task.
 const ROWS: usize = 8;
 const TASK_ROWS: usize = 8 * ROWS;
-/// The processor fetches smaller planes ahead by itself, since they are read almost in order.
+/// A smaller plane is fetched ahead as a whole, and a larger one a block at a time.
 const LARGE_PLANE: usize = 512;
 /// With more output channels for each input channel, a panel of patches pays.
 const MOST_OUTPUTS: usize = 4;
@@ -93,6 +93,9 @@ impl Task<'_> {
         for (row, channel) in channels.enumerate() {
             let input = self.planes[source * plane..][..plane].as_ptr();
             (source, uses) = if uses + 1 == self.outputs { (source + 1, 0) } else { (source, uses + 1) };
+            if plane < LARGE_PLANE {
+                (0..plane).step_by(MAX_LANES).for_each(|at| prefetch(input.wrapping_add(3 * plane + at)));
+            }
             let epilogue = self.epilogue.channel(simd, channel, tile.offset(row));
             let output = tile.line(row);
             for y in rows.clone().step_by(HEIGHT) {

@@ -4,7 +4,10 @@ use super::window::{Window, WindowAxis, split_shape};
 use crate::error::{Result, bail};
 use crate::ops::kernel::{ComputeType, Real, dense_floats, map_rows, sum_of, update_slice_with, volume, with_real};
 use crate::ops::simd::{Simd, Strided, with_simd, with_stride};
-use crate::tensor::{Array, DType, Number, Tensor, reserved};
+use crate::tensor::{Array, DType, Number, Tensor, prefetch, reserved};
+
+/// How many elements ahead the input is fetched. Some processors do not follow masked loads by themselves.
+const AHEAD: usize = 1024;
 
 /// Which elements give each result. It has one entry for each dimension that is pooled.
 pub(crate) enum Pooling {
@@ -144,21 +147,25 @@ impl PoolPlan {
     /// Fills a plane of the result with the greatest elements of a window that slides along the rows as `across` says.
     #[inline(always)]
     fn peaks<S: Simd, const STRIDE: usize>(&self, simd: S, across: &WindowAxis, plane: &[f32], output: &mut [f32]) {
-        for x in (0..across.positions).step_by(S::LANES) {
-            for tap in 0..across.kernel {
-                let reader = Strided::<S, STRIDE>::new(simd, across.position(x, tap), across.stride, across.extent);
-                let mut lines = output.chunks_exact_mut(across.positions);
-                for &deep in &self.deep {
-                    for (&down, line) in self.down.iter().zip(&mut lines) {
-                        let mut peak = if tap == 0 { simd.splat(f32::NEG_INFINITY) } else { simd.load(&line[x..]) };
+        let mut lines = output.chunks_exact_mut(across.positions);
+        for &deep in &self.deep {
+            for (&down, line) in self.down.iter().zip(&mut lines) {
+                for x in (0..across.positions).step_by(S::LANES) {
+                    let mut peak = simd.splat(f32::NEG_INFINITY);
+                    for tap in 0..across.kernel {
+                        let reader =
+                            Strided::<S, STRIDE>::new(simd, across.position(x, tap), across.stride, across.extent);
                         for z in deep.positions() {
                             for y in down.positions() {
                                 let start = (z * self.height + y) * self.width;
+                                prefetch(
+                                    plane.as_ptr().wrapping_add(start + x * across.stride + tap * S::LANES + AHEAD),
+                                );
                                 peak = simd.max_or_nan(peak, reader.load(plane, start, f32::NEG_INFINITY));
                             }
                         }
-                        simd.store(&mut line[x..], peak);
                     }
+                    simd.store(&mut line[x..], peak);
                 }
             }
         }

@@ -242,13 +242,22 @@ impl Cells {
             [simd.sub(a, c), simd.add(b, c), simd.sub(c, b), simd.sub(b, d)]
         }
         let Self { down, across, width, .. } = *self;
+        let mut vectors = Vec::with_capacity(width);
         for (column, _, [y, x]) in self.vectors(S::LANES) {
             let reader = |offset| Strided::<S, 1>::new(simd, across.position(x, offset), 1, across.extent);
             let readers = [reader(0), reader(S::LANES), reader(2), reader(2 + S::LANES)];
             let rows = [0, 1, 2, 3].map(|tap| down.index(self.top + y, tap).map(|row| row * across.extent));
-            // Lanes too many are replaced by the next vector, or fill up the panel.
-            let len = S::LANES.min(width - column);
-            for (channel, plane) in planes.chunks_exact(down.extent * across.extent).enumerate() {
+            vectors.push((column, x, readers, rows));
+        }
+        for (channel, plane) in planes.chunks_exact(down.extent * across.extent).enumerate() {
+            for (column, x, readers, rows) in &vectors {
+                // Lanes too many are replaced by the next vector, or fill up the panel.
+                let len = S::LANES.min(width - column);
+                unroll!(tap in 4 => if let Some(row) = rows[tap] {
+                    let next = plane.as_ptr().wrapping_add(plane.len() + row + x);
+                    prefetch(next);
+                    prefetch(next.wrapping_add(S::LANES));
+                });
                 let (mut parts, mut points) = ([[simd.zero(); 4]; 4], [[simd.zero(); 4]; 4]);
                 unroll!(part in 4 => {
                     unroll!(tap in 4 => if let Some(row) = rows[tap] {

@@ -140,9 +140,12 @@ pub(crate) fn pack(source: &Matrix<'_, f32>, width: usize, panel: &mut [f32]) {
 fn pack_rows<S: Simd>(simd: S, source: &Matrix<'_, f32>, width: usize, panel: &mut [f32]) {
     let [rows, depth] = source.shape();
     for first in (0..width).step_by(S::LANES) {
-        let starts = std::array::from_fn(|row| source.row_start((first + row).min(rows - 1)));
+        let starts: [_; MAX_LANES] = std::array::from_fn(|row| source.row_start((first + row).min(rows - 1)));
         for at in (0..depth).step_by(S::LANES) {
             let len = S::LANES.min(depth - at);
+            for start in &starts[..S::LANES] {
+                prefetch(start.wrapping_add(at + 4 * MAX_LANES));
+            }
             // SAFETY: each row is contiguous, and has `depth` elements.
             let columns = unsafe { simd.read_columns(&starts, at, len) };
             let target = panel[at * width + first..][..(len - 1) * width + S::LANES].as_mut_ptr();
