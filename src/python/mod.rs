@@ -43,7 +43,7 @@ mod _native {
         interop::dlpack::from_dlpack,
         interop::numpy::{adopt_arrays, from_numpy},
         interop::torch::require_memory,
-        ops::fused::{fused_conv, fused_linear, quantize_input_of},
+        ops::fused::{fused_conv, fused_linear, quantize_input_of, stored_by_columns},
         settings::{get_num_threads, limit_simd, manual_seed, set_num_threads, simd_levels},
         store::adapter::PyAdapter,
         store::contents::PyContents,

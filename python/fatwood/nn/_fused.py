@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from fatwood._errors import InvalidTypeError
 from fatwood._native import Tensor, fused_conv, fused_linear, quantize_input_of, torch_scope
 from fatwood.nn import functional as F
 from fatwood.nn._activations import GELU, Hardswish, ReLU, ReLU6, SiLU
 from fatwood.nn._conv import Conv1d, Conv2d
 from fatwood.nn._linear import Linear
+from fatwood.nn._module import Module
 from fatwood.nn._norms import BatchNorm1d, BatchNorm2d
 from fatwood.nn._plain import Dropout, Identity
+from fatwood.nn._tree import type_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-    from fatwood.nn._module import Module
 
 # These go by exact class, since a subclass may do something else.
 NORM_AFTER: dict[type, type | None] = {Conv1d: BatchNorm1d, Conv2d: BatchNorm2d, Linear: None}
@@ -37,8 +38,14 @@ def fused(input: Any, /, *steps: Any) -> Any:
         if at < count and type(step) in NORM_AFTER and type(input) is Tensor and _is_plain(step):
             input, at = _with_followers(step, input, steps, at)
         else:
-            input = step(input) if callable(step) else input + step
+            input = step(input) if callable(step) and not isinstance(step, type) else _added(input, step)
     return input
+
+
+def _added(input: Any, step: Any) -> Any:
+    if not hasattr(step, "shape") or isinstance(step, type):
+        raise InvalidTypeError(f"a step is a module, a function or a tensor to add, not {step!r}")
+    return input + step
 
 
 def _is_plain(layer: Any) -> bool:
@@ -83,5 +90,12 @@ def quantize_activations(module: Module, enabled: bool = True) -> None:
 
     That is several times faster, and changes the results a little. It holds until the weights are loaded again.
     """
-    for parameter in module.parameters():
-        quantize_input_of(parameter, enabled)
+    if not isinstance(module, Module):
+        raise InvalidTypeError(f"quantize_activations takes a fatwood module, not {type_name(module)}")
+    weights = [parameter for parameter in module.parameters() if parameter.is_quantized]
+    for weight in weights:
+        quantize_input_of(weight, bool(enabled))
+    if enabled and not weights:
+        import warnings
+
+        warnings.warn("no weight is quantized, so this has no effect; load quantized weights first", stacklevel=2)

@@ -6,7 +6,7 @@ use super::rules::BinaryRule;
 use super::special;
 use super::unary::{Unary, unary};
 use crate::error::{Result, bail};
-use crate::ops::kernel::{ComputeType, Operand, Real, dense, with_compute_type, with_real, zip};
+use crate::ops::kernel::{ComputeType, Operand, Real, dense, map, with_compute_type, with_real, zip};
 use crate::ops::{complex, named};
 use crate::tensor::{Array, BoolByte, DType, Number, Tensor};
 
@@ -152,6 +152,10 @@ pub(crate) fn binary(operation: Binary, left: &Operand, right: &Operand) -> Resu
     {
         match f64::from_scalar(*exponent) {
             2.0 => return unary(Unary::Square, base),
+            3.0 if base.dtype().is_float() => {
+                let base = dense(base)?;
+                return with_real!(base.dtype(), T => map(&base, base.dtype(), |x: T| x * x * x));
+            }
             0.5 => return unary(Unary::Sqrt, base),
             -0.5 => return unary(Unary::Rsqrt, base),
             _ => {}

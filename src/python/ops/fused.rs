@@ -1,4 +1,4 @@
-//! What `nn.fused` and `nn.quantize_activations` call.
+//! What `nn.fused`, `nn.quantize_activations` and the exporter call to reach the fastest kernels.
 
 use pyo3::prelude::*;
 
@@ -6,8 +6,9 @@ use super::arguments::{Integers, NameOr, count};
 use super::run;
 use super::windows::{conv_padding, window};
 use crate::Tensor;
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, err};
 use crate::ops::internal::{self as ops, Affine, FusedActivation, Fusion, RunningNorm};
+use crate::python::tensor::PyTensor;
 use crate::tensor::{Array, Value};
 
 /// The running mean and variance, the weight, the bias and `eps`.
@@ -77,4 +78,12 @@ pub(crate) fn quantize_input_of(weight: Tensor, enabled: bool) {
     if let Some(Value::Quantized(quantized)) = weight.content().ready() {
         weight.set_content(Value::Quantized(quantized.quantizing_input(enabled)));
     }
+}
+
+/// The transpose of a matrix that is quantized for Burn 0.22. Unlike a transposed view, it is saved as it lies.
+#[pyfunction]
+pub(crate) fn stored_by_columns(matrix: Tensor) -> PyResult<PyTensor> {
+    let Value::Quantized(quantized) = matrix.value()? else { return Err(err!(Type, "it is not quantized").into()) };
+    let transposed = quantized.packed_by_columns().ok_or_else(|| err!(Value, "it is not packed by rows"))?;
+    Ok(PyTensor(Value::Quantized(transposed).into()))
 }

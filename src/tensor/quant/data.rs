@@ -118,6 +118,17 @@ impl Quantized {
         self
     }
 
+    /// The transpose of a matrix that is packed by rows, in a scheme that lets a file hold the same bytes.
+    #[cfg(feature = "python")]
+    pub fn packed_by_columns(&self) -> Option<Self> {
+        let (stored, &[rows, columns]) = (self.scheme(), &self.shape[..]) else { return None };
+        let mut format = self.format.swapped(&self.shape, 0);
+        format.scheme.store = QuantStore::PackedU32(1);
+        let is_by_rows = !self.transposed && stored.store == QuantStore::PackedU32(0);
+        (is_by_rows && format.scheme.swapped_axis(2).is_some())
+            .then(|| Self::new(self.storage.clone(), format.into(), &[columns, rows]))
+    }
+
     /// The axis that has changed places with the last one in the bytes, by a transpose or by the packing.
     pub fn swapped_axis(&self) -> Option<usize> {
         match self.scheme().swapped_axis(self.shape.len()) {

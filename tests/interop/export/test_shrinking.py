@@ -57,6 +57,11 @@ def test_gpt2s_transposed_matrices_are_quantized(export):
     exported = export(model, [{"input_ids": ids[None], "use_cache": False} for (ids,) in EXAMPLES], quantize=8)
     assert exported.h[0].mlp.c_fc.weight.is_quantized
     assert "dequantize" not in exported.source
+    assert 'F.gelu(input, approximate="tanh")' in exported.source
+    # They are stored along the sum, as the integer kernels need them.
+    layer, x = exported.h[0].mlp.c_fc, fw.randn(1, 9, 64)
+    torch.testing.assert_close(layer.weight.dequantize().torch(), model.h[0].mlp.c_fc.weight, rtol=0, atol=1e-3)
+    assert 1e-4 < (layer(x) - x @ layer.weight.dequantize() - layer.bias).abs().max() < 0.02
     assert exported.report.shrunk_differences["result['last_hidden_state']"] < 0.02
 
 
@@ -65,3 +70,10 @@ def test_a_large_change_gives_a_warning(export):
     null = torch.linalg.svd(model[0].weight.detach())[2][-1]
     with pytest.warns(UserWarning, match="shrinking the weights changes result by"):
         export(model, [(null * 10,)], quantize=4)
+
+
+def test_a_misaligned_tied_weight_is_stored_once(export):
+    model = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 64))
+    memory = torch.frombuffer(bytearray(64 * 64 * 4 + 1), dtype=torch.float32, offset=1)
+    model[0].weight = model[1].weight = nn.Parameter(memory.reshape(64, 64))
+    assert export(model, [(torch.randn(2, 64),)]).report.nbytes < 1.5 * memory.nbytes

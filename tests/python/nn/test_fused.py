@@ -87,3 +87,16 @@ def test_activations_are_quantized_only_on_request_and_no_file_records_that(path
     layer.save(path, overwrite=True)
     layer.load(path)
     assert fw.equal(layer(x), exact)
+
+
+@pytest.mark.parametrize("step", [nn.ReLU, None, "relu"])
+def test_what_is_no_step_is_refused(step):
+    with pytest.raises(TypeError, match="a step is a module, a function or a tensor"):
+        nn.fused(fw.ones(2), nn.Linear(2, 2), step)
+
+
+def test_quantizing_activations_says_when_it_does_nothing():
+    with pytest.warns(UserWarning, match="no weight is quantized"):
+        nn.quantize_activations(nn.Linear(64, 8))
+    with pytest.raises(TypeError, match="takes a fatwood module"):
+        nn.quantize_activations(fw.ones(64, 8).quantize())

@@ -79,11 +79,11 @@ def export(
 
         with staged(target, overwrite) as stage:
             (stage / "model.py").write_text(files.model_source(classes.classes), "utf-8", newline="\n")
-            loader = files.package_source(classes, is_quantized=bool(quantize))
+            loader = files.package_source(classes, is_quantized=bool(shrunk.quantized))
             (stage / "__init__.py").write_text(loader, "utf-8", newline="\n")
             constants.write(stage, {path: tensor for path, tensor in tensors.items() if path not in weights})
             shutil.copyfile(runtime.__file__, stage / "_runtime.py")
-            fw.save(weights, stage / files.WEIGHTS)
+            fw.save(shrinking.converted(weights), stage / files.WEIGHTS)
             original_nbytes = (stage / files.WEIGHTS).stat().st_size
             difference = checking.verify(stage, survey, cases, checking.tolerance_for(tensors, cases))
             changes = {}

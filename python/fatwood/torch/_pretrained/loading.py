@@ -38,10 +38,6 @@ def load(source: Source, task: str | None) -> Any:
     config = source.json("config.json")
     with _explained(source):
         model = _timm(source, task) if "architecture" in config else _transformers(source, task)
-    # Transformers maps the misaligned tensors of older files, which a save copies for each name, and so unties.
-    for parameter in model.parameters():
-        if parameter.data_ptr() % parameter.element_size():
-            parameter.data = parameter.data.clone()
     return model.eval()
 
 

@@ -1,6 +1,8 @@
-"""Replaces the usual spellings of RMS norm, rotary embeddings and grouped-query attention with one operation each."""
+"""Replaces the usual spellings of GELU, RMS norm, rotary embeddings and shared heads with one operation each."""
 
 from __future__ import annotations
+
+import math
 
 from fatwood.torch._export.fusing.facts import is_pure, is_tensor, traced_dtype, traced_shape
 from fatwood.torch._export.syntax import (
@@ -26,6 +28,7 @@ from fatwood.torch._export.tree import Tree
 Found = dict[str, Node]
 
 _X, _COUNT, _EPS, _WEIGHT, _COS, _SIN = (Node("wildcard", key) for key in "x count eps weight cos sin".split())
+_WIDE = ("torch.float32", "torch.float64")
 _ALL = sequence("slice", [NONE] * 3)
 _SIZES = [index(attribute(_X, "shape"), dim) for dim in range(4)]
 
@@ -40,6 +43,9 @@ _NORMALIZED = [
     for squares in _SQUARES
 ]
 _RMS_NORMS = [binary("*", *pair) for each in _NORMALIZED for pair in ((_WEIGHT, each), (each, _WEIGHT))]
+_CUBIC = binary("+", _X, binary("*", call("fw.pow", _X, literal(3.0)), literal(0.044715)))
+_TANH = call("fw.tanh", binary("*", _CUBIC, literal(math.sqrt(2 / math.pi))))
+_TANH_GELU = binary("*", binary("*", _X, literal(0.5)), binary("+", _TANH, literal(1.0)))
 _HALF = binary("//", _SIZES[3], literal(2))
 _FIRST, _SECOND = (
     index(_X, sequence("tuple", [literal(...), sequence("slice", bounds)]))
@@ -60,7 +66,7 @@ def rewritten(tree: Tree, body: Block) -> Block:
     if not all(map(is_pure, body)):
         return body
     matcher = _Matcher(tree, body)
-    for rule in (matcher.rms_norm, matcher.rotary, matcher.shared_heads, matcher.size_of_shared_heads):
+    for rule in (matcher.gelu, matcher.rms_norm, matcher.rotary, matcher.shared_heads, matcher.size_of_shared_heads):
         body = [rewrite(statement, rule) for statement in body]
     return body
 
@@ -85,13 +91,19 @@ class _Matcher:
             return False
         return all(self._fits(*pair, found) for pair in zip(pattern.parts, node.parts, strict=True))
 
+    def gelu(self, node: Node) -> Node:
+        found = self._match(_TANH_GELU, node) if node.form == "binary" else None
+        if not found or traced_dtype(found["x"]) not in _WIDE:
+            return node
+        return call("F.gelu", found["x"], approximate=literal("tanh"))
+
     def rms_norm(self, node: Node) -> Node:
         for pattern in _RMS_NORMS if node.form == "binary" else ():
             found = self._match(pattern, node)
             if found and found["weight"].form == "member" and found["eps"].form == "literal":
                 weight = self.tree.objects[found["weight"].head]
                 # The weight must neither widen the input nor broadcast it.
-                is_wide = traced_dtype(found["x"]) in ("torch.float32", "torch.float64")
+                is_wide = traced_dtype(found["x"]) in _WIDE
                 fits = weight.ndim == 1 and traced_shape(found["x"])[-1:] == weight.shape
                 if is_wide and fits and len(weight) > 1 and str(weight.dtype) == "torch.float32":
                     shape = sequence("tuple", [literal(len(weight))])

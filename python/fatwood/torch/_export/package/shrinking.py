@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ import torch
 
 import fatwood as fw
 from fatwood._errors import InvalidValueError
+from fatwood._native import stored_by_columns
 from fatwood.torch._export.layers import Layer
 from fatwood.torch._export.source.simplify import with_bodies
 from fatwood.torch._export.syntax import Block, Node, attribute, call, descendants, substitute
@@ -36,6 +37,16 @@ def checked_options(dtype: Any, quantize: object) -> str | None:
     if key is not None and key not in _DTYPES:
         raise InvalidValueError(f"dtype is one of {', '.join(_DTYPES)}, not {key}")
     return key
+
+
+def _borrowed(tensor: Any) -> fw.Tensor:
+    return fw.from_dlpack(tensor.detach())
+
+
+def converted(state: dict[str, Any], convert: Callable[[Any], fw.Tensor] = _borrowed) -> dict[str, fw.Tensor]:
+    """Converts each of torch's tensors once. A misaligned one is copied, which for each name would undo a tie."""
+    ours = {key: convert(tensor) for key, tensor in {id(tensor): tensor for tensor in state.values()}.items()}
+    return {name: ours[id(tensor)] for name, tensor in state.items()}
 
 
 def _weight(node: Node) -> Node:
@@ -74,11 +85,15 @@ class Shrinking:
             if type(layer.twin).__name__ in _QUANTIZED_LAYERS
             for parameter in tree.objects[key].parameters()
         }
+        columns: set[int] = set()
         for node in descendants(*(statement for block in code for statement in _with_transposes(block))):
             if node.form == "call" and node.parts[0].head in _TAKE_MATRICES and len(node.parts) > 2:
-                matrices.add(_weight(node.parts[2]).head)
+                (matrices if node.parts[2].form == "member" else columns).add(_weight(node.parts[2]).head)
             elif self._is_product(node):
-                matrices.add(_weight(node.parts[1]).head)
+                (columns if node.parts[1].form == "member" else matrices).add(_weight(node.parts[1]).head)
+        self.by_columns = columns - matrices
+        """The matrices that products sum down their columns, as GPT-2's. They are quantized and stored that way."""
+        matrices |= columns
         large = {key for key, tensor in floats.items() if tensor.ndim > 1 and tensor.numel() >= _FEWEST_QUANTIZED}
         self.quantized = matrices & large if bits else set()
 
@@ -128,27 +143,29 @@ class Shrinking:
 
     def save(self, state: dict[str, Any], path: Path) -> None:
         """Replaces the weights at `path` with the shrunk ones."""
-        shrunk = {
-            key: self._shrunk(tensor) for key, tensor in {id(tensor): tensor for tensor in state.values()}.items()
-        }
-        fw.save({key: shrunk[id(tensor)] for key, tensor in state.items()}, path, overwrite=True)
+        fw.save(converted(state, self._shrunk), path, overwrite=True)
         matrices = {key for key, tensor in state.items() if id(tensor) in self.quantized and tensor.ndim == 2}
         if matrices := {key for key in matrices if not self._row_block(state[key])}:
             fw.convert(path, path, quantize=self.bits, quantize_filter=lambda key, _: key in matrices, overwrite=True)
 
     def _row_block(self, matrix: Any) -> int | None:
-        """A block of a row that integer kernels take. At 8 bits, a longer one is faster and loses next to nothing."""
-        return next((block for block in _ROW_BLOCKS[self.bits] if matrix.shape[1] % block == 0), None)
+        """A block along the sum, for the integer kernels. At 8 bits, a longer one is faster, and loses little."""
+        depth = matrix.shape[id(matrix) not in self.by_columns]
+        return next((block for block in _ROW_BLOCKS[self.bits] if depth % block == 0), None)
 
     def _shrunk(self, parameter: Any) -> fw.Tensor:
         """A tensor as it is stored, but for a matrix that `convert` is yet to quantize."""
-        tensor = fw.from_dlpack(parameter.detach())
+        tensor = _borrowed(parameter)
         if id(parameter) not in self.quantized:
             return tensor.to(self.dtype) if id(parameter) in self.cast else tensor
         if not self.bits:
             return tensor
         if tensor.ndim == 2:
-            return tensor.quantize(self.bits, block=block) if (block := self._row_block(tensor)) else tensor
+            if not (block := self._row_block(parameter)):
+                return tensor
+            if id(parameter) in self.by_columns:
+                return stored_by_columns(tensor.T.quantize(self.bits, block=block, burn="0.22"))
+            return tensor.quantize(self.bits, block=block)
         _, channels, *kernel = tensor.shape
         counts = (count for count in range(1, channels) if not channels % count and count * math.prod(kernel) >= _BLOCK)
         return tensor.quantize(self.bits, block=(next(counts, channels), *kernel))
