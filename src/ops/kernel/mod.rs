@@ -19,9 +19,11 @@ pub(crate) use fusion::Fusion;
 pub(crate) use inputs::{
     check_floats, dense, dense_floats, dense_or_quantized, layer_parameter, parameter_as, unchecked,
 };
+#[cfg(feature = "python")]
+pub(crate) use loops::zip_slices;
 pub(crate) use loops::{
     ELEMENT_COST, SliceReader, TASK_LEN, fold_slice, map, map_rows, map_slice, moments, slice_of, sum_of, update_slice,
-    update_slice_with, zip, zip_slices, zip3, zip3_slices,
+    update_slice_with, zip, zip3, zip3_slices,
 };
 pub(crate) use math::{ROUNDER, exp_below_zero};
 pub(crate) use operand::{as_float, common_dtype, promote};
