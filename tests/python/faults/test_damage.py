@@ -56,11 +56,13 @@ def test_a_random_route_from_a_random_damaged_byte_gives_the_right_values_or_an_
         path.unlink()
         path.write_bytes(clean[:at] + bytes([clean[at] ^ 1 << bit]) + clean[at + 1 :])
         try:
-            found = READS[read](VIEWS[view](LOADS[load](path)))
+            found = READS[read](VIEWS[view](loaded := LOADS[load](path)))
         except fw.ChecksumError:
             refused += 1
         else:
-            expected = READS[read](VIEWS[view](fw.tensor(WEIGHT)))
+            # The order of a product's sums, and so its last bits, depend on the strides.
+            intact = fw.tensor(WEIGHT) if loaded.is_contiguous() else fw.tensor(WEIGHT.T.copy()).T
+            expected = READS[read](VIEWS[view](intact))
             assert np.array_equal(found, expected), f"byte {at} went unseen by: {load}, {view}, {read}"
     assert count / 2 < refused < count
 
