@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from fatwood.torch._export.syntax import Block, Node, Var, descendants, rewrite, variables
+from fatwood.torch._export.syntax import Block, Node, Var, assigned_values, rewrite, variables
 
 _ALLOCATING = {"fw.arange", "fw.cat", "fw.stack", "fw.where", "fw.matmul", "F.linear", "fw.cos", "fw.sin", "cos", "sin"}
 
@@ -30,8 +30,7 @@ def without_copies(block: Block) -> Block:
     """Unwraps each `copy`, to its operand if that is new memory which nothing else reads."""
     plain = [rewrite(statement, lambda node: node.parts[1] if node.form == "copy" else node) for statement in block]
     mentions = Counter(variables(*plain))
-    assignments = (node.parts for node in descendants(*plain) if node.form == "assign")
-    values = {target.head: value for target, value in assignments if target.form == "var"}
+    values = assigned_values(plain)
 
     def is_spare(var: Var) -> bool:
         if mentions[var] != 2 or (value := values.get(var)) is None:

@@ -161,6 +161,12 @@ def variables(*nodes: Node) -> list[Var]:
     return [node.head for node in descendants(*nodes) if node.form == "var"]
 
 
+def assigned_values(block: Block) -> dict[Var, Node]:
+    """The value of each variable that a statement assigns by itself, in any branch."""
+    assignments = (node.parts for node in descendants(*block) if node.form == "assign")
+    return {target.head: value for target, value in assignments if target.form == "var"}
+
+
 def rewrite(node: Node, change: Callable[[Node], Node]) -> Node:
     """Applies `change` to each node, innermost first."""
     if node.parts:

@@ -10,12 +10,11 @@ from fatwood.torch._export.syntax import (
     TRUE,
     Block,
     Node,
-    Var,
     as_int,
+    assigned_values,
     attribute,
     binary,
     call,
-    descendants,
     index,
     keyword,
     literal,
@@ -74,8 +73,7 @@ def rewritten(tree: Tree, body: Block) -> Block:
 class _Matcher:
     def __init__(self, tree: Tree, body: Block) -> None:
         self.tree = tree
-        assignments = (node.parts for node in descendants(*body) if node.form == "assign")
-        self.values: dict[Var, Node] = {target.head: value for target, value in assignments if target.form == "var"}
+        self.values = assigned_values(body)
 
     def _match(self, pattern: Node, node: Node) -> Found | None:
         found: Found = {}

@@ -16,6 +16,7 @@ from fatwood.torch._export.layers import Layer
 from fatwood.torch._export.source.simplify import with_bodies
 from fatwood.torch._export.syntax import Block, Node, attribute, call, descendants, substitute
 from fatwood.torch._export.trace.recorder import constant_node
+from fatwood.torch._export.trace.spelling import to_fatwood
 from fatwood.torch._export.tree import Tree
 
 _DTYPES = ("float16", "bfloat16", "float32")
@@ -39,11 +40,7 @@ def checked_options(dtype: Any, quantize: object) -> str | None:
     return key
 
 
-def _borrowed(tensor: Any) -> fw.Tensor:
-    return fw.from_dlpack(tensor.detach())
-
-
-def converted(state: dict[str, Any], convert: Callable[[Any], fw.Tensor] = _borrowed) -> dict[str, fw.Tensor]:
+def converted(state: dict[str, Any], convert: Callable[[Any], fw.Tensor] = to_fatwood) -> dict[str, fw.Tensor]:
     """Converts each of torch's tensors once. A misaligned one is copied, which for each name would undo a tie."""
     ours = {key: convert(tensor) for key, tensor in {id(tensor): tensor for tensor in state.values()}.items()}
     return {name: ours[id(tensor)] for name, tensor in state.items()}
@@ -155,7 +152,7 @@ class Shrinking:
 
     def _shrunk(self, parameter: Any) -> fw.Tensor:
         """A tensor as it is stored, but for a matrix that `convert` is yet to quantize."""
-        tensor = _borrowed(parameter)
+        tensor: fw.Tensor = to_fatwood(parameter)
         if id(parameter) not in self.quantized:
             return tensor.to(self.dtype) if id(parameter) in self.cast else tensor
         if not self.bits:
