@@ -59,6 +59,8 @@ class ReadOptions(TypedDict, total=False):
     from_adapter: AdapterLike | None
     auto_extension: bool | None
     key: str | None
+    subfolder: str | None
+    variant: str | None
     progress: Progress | None
     storage_options: Mapping[str, Any] | None
 

@@ -18,6 +18,11 @@ pub(crate) trait Folder: Send + Sync {
     /// The names of the files directly inside.
     fn list(&self) -> Result<Vec<String>>;
 
+    /// As [`Self::list`]. Where a folder cannot be listed, the usual names of this variant are tried too.
+    fn list_with_variant(&self, _variant: &str) -> Result<Vec<String>> {
+        self.list()
+    }
+
     /// The names of the folders directly inside, where they are cheap to find.
     fn subfolders(&self) -> Vec<String> {
         Vec::new()

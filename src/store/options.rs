@@ -29,6 +29,8 @@ pub(crate) struct Options {
     pub format: Option<Format>,
     pub max_shard_size: Option<u64>,
     pub key: Option<String>,
+    pub subfolder: Option<String>,
+    pub variant: Option<String>,
     pub progress: Option<Reporter>,
     /// Takes the warnings of a save's plan, in place of its result. An error stops the save before it writes.
     pub warn: Option<fn(&str) -> Result<()>>,
@@ -46,6 +48,11 @@ impl Options {
     pub fn changes_no_tensor(&self) -> bool {
         let is_changed = self.dtype.is_some() || self.from_adapter.is_some() || self.layout != LayoutMap::default();
         !is_changed && self.filter.is_none() && self.devices.is_empty()
+    }
+
+    /// The name of an option that is set, and that only a folder can satisfy.
+    pub fn folder_option(&self) -> Option<&'static str> {
+        self.subfolder.as_ref().map(|_| "subfolder").or(self.variant.as_ref().map(|_| "variant"))
     }
 
     /// The extensions that a path without one may stand for. A save gives it the first.
@@ -86,6 +93,8 @@ impl Default for Options {
             format: None,
             max_shard_size: None,
             key: None,
+            subfolder: None,
+            variant: None,
             progress: None,
             warn: None,
             log: None,
@@ -211,6 +220,21 @@ impl Store {
     pub fn key(mut self, key: &str) -> Self {
         self.forget_names();
         self.set(|options| options.key = (!key.is_empty()).then(|| key.into()))
+    }
+
+    /// Reads the checkpoint in this folder inside the store's own, such as the `"unet"` of a pipeline.
+    #[cfg(feature = "std")]
+    pub fn subfolder(mut self, subfolder: &str) -> Self {
+        self.forget_file();
+        let parts: Vec<_> = subfolder.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        self.set(|options| options.subfolder = (!parts.is_empty()).then(|| parts.join("/")))
+    }
+
+    /// Reads this variant of a folder's checkpoint: `"fp16"` picks `model.fp16.safetensors`, or its shards.
+    #[cfg(feature = "std")]
+    pub fn variant(mut self, variant: &str) -> Self {
+        self.forget_file();
+        self.set(|options| options.variant = (!variant.is_empty()).then(|| variant.into()))
     }
 
     /// Calls `report(done_bytes, total_bytes)` now and then, on the caller's thread.

@@ -89,7 +89,17 @@ def progress_bar(title: str) -> Iterator[Progress | None]:
         yield report
 
 
+def add_folder_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--subfolder", metavar="NAME", help="the checkpoint in this folder of the source, such as unet")
+    parser.add_argument("--variant", metavar="NAME", help="this variant of a folder's checkpoint, such as fp16")
+
+
+def in_folder(options: argparse.Namespace) -> dict[str, Any]:
+    return {"subfolder": options.subfolder, "variant": options.variant}
+
+
 def add_selection(parser: argparse.ArgumentParser) -> None:
+    add_folder_options(parser)
     parser.add_argument("--key", metavar="PATH", help="only the part under this dotted path, such as state_dict")
     parser.add_argument(
         "--filter", action="append", default=[], metavar="REGEX", help="only the tensors that match; repeatable"

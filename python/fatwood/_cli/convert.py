@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import fatwood
 from fatwood import _store
-from fatwood._cli.common import SOURCE, Exit, add_selection, chosen, complain, emit, progress_bar, say, table
+from fatwood._cli.common import SOURCE, Exit, add_selection, chosen, complain, emit, in_folder, progress_bar, say, table
 from fatwood._display.text import format_count, format_shape
 
 DTYPES = ["float64", "float32", "float16", "bfloat16", "f64", "f32", "f16", "bf16"]
@@ -132,9 +132,11 @@ def run(options: argparse.Namespace) -> Exit:
     kinds: dict[str, str] = {}
     for pattern, kind in options.kinds:
         kinds.setdefault(pattern, kind)
-    source = fatwood.open(options.source, layout=options.from_layout) if options.from_layout else options.source
+    source = options.source
+    if options.from_layout:
+        source = fatwood.open(source, layout=options.from_layout, **in_folder(options))
     if options.rename:
-        store = fatwood.open(source, key=options.key)
+        store = fatwood.open(source, key=options.key, **in_folder(options))
         for pattern in _unmatched(options.rename, list(store)):
             complain(f"warning: the pattern '{pattern}' of --rename matches no tensor's name")
         # A pipe can be read only once, while a URL is opened again so that it can be downloaded into a cache.
@@ -158,6 +160,7 @@ def run(options: argparse.Namespace) -> Exit:
             format=options.format,
             max_shard_size=options.max_shard_size,
             progress=progress,
+            **in_folder(options),
         )
     if options.json:
         emit({"target": options.target, "changes": changes})

@@ -7,7 +7,7 @@ from typing import Any
 
 import fatwood
 from fatwood._cli import plain_values
-from fatwood._cli.common import SOURCE, Exit, add_selection, chosen, emit, progress_bar, say, table
+from fatwood._cli.common import SOURCE, Exit, add_selection, chosen, emit, in_folder, progress_bar, say, table
 from fatwood._display.text import format_count, format_shape, shortened
 from fatwood._errors import InvalidValueError
 
@@ -27,16 +27,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--second-key", metavar="PATH", help="the second's part, if that is not --key; '' for all of it"
     )
+    for name in ("subfolder", "variant"):
+        parser.add_argument(
+            f"--second-{name}", metavar="NAME", help=f"the second's, if that is not --{name}; '' for none"
+        )
     parser.add_argument(
         "--tensors-only", action="store_true", help="pass over metadata, scalars and what a load ignores"
     )
 
 
 def _open(options: argparse.Namespace, keys: tuple[str | None, str | None]) -> list[fatwood.Store]:
-    first = fatwood.open(options.first, key=keys[0], filter=chosen(options))
+    first = fatwood.open(options.first, key=keys[0], filter=chosen(options), **in_folder(options))
     # The advice for a wrong key depends on which file lacks it.
     options.is_opening_second = True
-    return [first, fatwood.open(options.second, key=keys[1], filter=chosen(options))]
+    own = {"subfolder": options.second_subfolder, "variant": options.second_variant}
+    second = in_folder(options) | {name: value for name, value in own.items() if value is not None}
+    return [first, fatwood.open(options.second, key=keys[1], filter=chosen(options), **second)]
 
 
 def compare(options: argparse.Namespace) -> dict[str, Any]:

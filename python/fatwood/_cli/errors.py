@@ -45,6 +45,8 @@ def advise(remedy: Remedy, options: argparse.Namespace) -> str | None:
         return f"instead of --second-key {given}, choose among {candidates}"
     if remedy.name == "change_option":
         option = str(remedy.arguments["option"])
+        if getattr(options, "is_opening_second", False) and f"second_{option}" in options:
+            return f"give the second a --second-{option} of its own"
         return f"change --{option}" if option in options else None
     if remedy.name == "advice":
         return str(remedy)

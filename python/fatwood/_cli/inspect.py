@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 import fatwood
-from fatwood._cli.common import SOURCE, Exit, add_selection, chosen, emit, progress_bar, say, table
+from fatwood._cli.common import SOURCE, Exit, add_selection, chosen, emit, in_folder, progress_bar, say, table
 from fatwood._display import tree
 from fatwood._display.text import format_count, format_size, shortened
 
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def describe(options: argparse.Namespace) -> dict[str, Any]:
-    store = fatwood.open(options.source, key=options.key, filter=chosen(options))
+    store = fatwood.open(options.source, key=options.key, filter=chosen(options), **in_folder(options))
     entries = store._native.entries()
     tensors: list[dict[str, Any]] = [
         {

@@ -6,7 +6,7 @@ import argparse
 from typing import Any
 
 import fatwood
-from fatwood._cli.common import SOURCE, Exit, complain, emit, progress_bar, say
+from fatwood._cli.common import SOURCE, Exit, add_folder_options, complain, emit, in_folder, progress_bar, say
 from fatwood._cli.errors import as_json, explain
 from fatwood._display.text import format_count
 
@@ -14,6 +14,7 @@ from fatwood._display.text import format_count
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", metavar="source", help=SOURCE)
     parser.add_argument("--strict", action="store_true", help="fail if any tensor has no checksum")
+    add_folder_options(parser)
 
 
 def run(options: argparse.Namespace) -> Exit:
@@ -22,7 +23,7 @@ def run(options: argparse.Namespace) -> Exit:
     for source in options.sources:
         try:
             with progress_bar(source) as progress:
-                found = fatwood.verify(source, progress=progress)
+                found = fatwood.verify(source, progress=progress, **in_folder(options))
         except (fatwood.Error, OSError) as error:
             complain(f"error: {explain(error, options)}")
             results.append({"source": source, "ok": False, **as_json(error, options)})

@@ -8,7 +8,8 @@ from fatwood import _native
 from fatwood._errors import InvalidTypeError
 
 
-def for_url(url: str, storage_options: object, *, lazily: bool) -> _native.Store:
+def for_url(url: str, storage_options: object, in_folder: Mapping[str, object], *, lazily: bool) -> _native.Store:
+    """`in_folder` has the subfolder and the variant, which decide whether a cache holds the checkpoint."""
     if not isinstance(storage_options, Mapping | None):
         raise InvalidTypeError(f"storage_options= is a mapping, not {type(storage_options).__name__}")
     is_hub = url.lower().startswith("hf://")
@@ -23,7 +24,7 @@ def for_url(url: str, storage_options: object, *, lazily: bool) -> _native.Store
     if is_hub:
         from fatwood._remote import hub
 
-        return _native.Store.on_server(*hub.locate(url, storage_options or {}, lazily=lazily))
+        return _native.Store.on_server(*hub.locate(url, storage_options or {}, in_folder, lazily=lazily))
 
     from fatwood._remote import objects, web
 

@@ -57,7 +57,9 @@ class Address(NamedTuple):
     key: str
 
 
-def locate(url: str, options: Mapping[str, Any], *, lazily: bool) -> tuple[Repository, str]:
+def locate(
+    url: str, options: Mapping[str, Any], in_folder: Mapping[str, object], *, lazily: bool
+) -> tuple[Repository, str]:
     """The repository of `hf://[datasets/ or spaces/][owner/]name[@revision][/path]`, and the path in it."""
     rest = url.partition("://")[2]
     found = URL.fullmatch(rest)
@@ -69,7 +71,7 @@ def locate(url: str, options: Mapping[str, Any], *, lazily: bool) -> tuple[Repos
     def repository(name_end: int, revision: str | None) -> Repository:
         name, end = rest[found.start("name") : name_end], max(name_end, found.end("revision"))
         address = Address(found["kind"] or "model", name, revision, rest[end + 1 :])
-        return Repository(f"hf://{rest[:end]}/", address, options, lazily)
+        return Repository(f"hf://{rest[:end]}/", address, options, in_folder, lazily)
 
     chosen = repository(found.end("name"), unquote(found["revision"] or "") or None)
     if "/" in found["name"] and found["revision"] is None:
@@ -101,8 +103,10 @@ class Repository(ReadOnly):
 
     refusal = "hf:// cannot be saved to; save a folder, and upload it with `hf upload`"
 
-    def __init__(self, root: str, address: Address, options: Mapping[str, Any], lazily: bool) -> None:
-        self.root, self.address, self.lazily = root, address, lazily
+    def __init__(
+        self, root: str, address: Address, options: Mapping[str, Any], in_folder: Mapping[str, object], lazily: bool
+    ) -> None:
+        self.root, self.address, self.in_folder, self.lazily = root, address, in_folder, lazily
         self.token, self.endpoint, self.cache = options.get("token"), options.get("endpoint"), options.get("cache_dir")
         self._commit: tuple[str, Sequence[str]] | None = None
 
@@ -158,7 +162,7 @@ class Repository(ReadOnly):
         """Whether the cache has all of the checkpoint. It often has only a part of a repository."""
         if snapshot := self.cached_snapshot():
             with contextlib.suppress(Error, OSError):
-                return _native.Store.from_file(f"{snapshot}/{self.address.key}").count() >= 0
+                return _native.Store.from_file(f"{snapshot}/{self.address.key}").configured(self.in_folder).count() >= 0
         return False
 
     def list(self, prefix: str) -> Sequence[str]:

@@ -97,13 +97,16 @@ def load(
     from_adapter: AdapterLike | None = None,
     auto_extension: bool | None = None,
     key: str | None = None,
+    subfolder: str | None = None,
+    variant: str | None = None,
     progress: Progress | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> StateDict:
     """The tensors of a path, a URL, a bytes-like object, a binary file object or a `Store`, as they are stored.
 
     The format is detected from the content: Burnpack, safetensors, PyTorch, NumPy, or an index of shards. A folder is
-    searched for its checkpoint. `key` selects a part of a nested checkpoint, such as "state_dict".
+    searched for its checkpoint: in its `subfolder`, and of a `variant` such as "fp16", if those are given.
+    `key` selects a part of a nested checkpoint, such as "state_dict".
 
     `device` is a device or a mapping from paths to devices; by default a `Store`'s own, or else the CPU. `dtype` casts
     the floating-point ones. `zero_copy=True` maps or raises, and `False` reads into owned memory; by default it copies
@@ -122,6 +125,8 @@ def load(
         "from_adapter": from_adapter,
         "auto_extension": auto_extension,
         "key": key,
+        "subfolder": subfolder,
+        "variant": variant,
         "progress": progress,
         "storage_options": storage_options,
     }
@@ -156,19 +161,27 @@ def _read_index(store: _native.Store) -> Store:
 
 
 def verify(
-    source: Source, *, progress: Progress | None = None, storage_options: Mapping[str, Any] | None = None
+    source: Source,
+    *,
+    subfolder: str | None = None,
+    variant: str | None = None,
+    progress: Progress | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Verification:
     """Checks every checksum of `source`. Damage raises `ChecksumError`; the result lists tensors without one.
 
     A file in Hugging Face's cache is also checked against the hash that names it.
     """
-    return for_source(source, {"progress": progress, "storage_options": storage_options}).verify()
+    options = {"subfolder": subfolder, "variant": variant, "progress": progress, "storage_options": storage_options}
+    return for_source(source, options).verify()
 
 
 def convert(
     source: Source,
     path: Path,
     *,
+    subfolder: str | None = None,
+    variant: str | None = None,
     key: str | None = None,
     remap: Remap | None = None,
     filter: Filter | None = None,
@@ -201,7 +214,15 @@ def convert(
         raise InvalidValueError(
             "a block and a choice of tensors are options of quantizing; say how many bits are wanted"
         )
-    reading = {"key": key, "remap": remap, "filter": filter, "zero_copy": zero_copy, "storage_options": storage_options}
+    reading = {
+        "subfolder": subfolder,
+        "variant": variant,
+        "key": key,
+        "remap": remap,
+        "filter": filter,
+        "zero_copy": zero_copy,
+        "storage_options": storage_options,
+    }
     saving = {
         "metadata": metadata,
         "overwrite": overwrite,

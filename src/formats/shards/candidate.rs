@@ -135,6 +135,11 @@ impl<'a> Candidate<'a> {
         self.name.split_once('.').map_or("", |(_, variant)| variant)
     }
 
+    /// Whether it is a model under a conventional name, or any variant of one.
+    pub fn has_model_name(&self) -> bool {
+        self.name.split('.').next().is_some_and(is_model)
+    }
+
     /// Its name without the precision that it ends in, such as `.fp16`.
     pub fn without_precision(&self) -> Option<&str> {
         let (plain, precision) = self.name.rsplit_once('.')?;

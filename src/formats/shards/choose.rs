@@ -57,6 +57,44 @@ pub(crate) fn choose_checkpoint<'f>(files: &'f [String], folder: &dyn Folder) ->
     }
 }
 
+/// The file among the `files` of `folder` that is this `variant` of its checkpoint, or the index of that.
+pub(crate) fn choose_variant<'f>(files: &'f [String], variant: &str, folder: &dyn Folder) -> Result<Option<&'f str>> {
+    let mut all = checkpoints(files);
+    all.retain(|found| !matches!(found.role, Role::Side | Role::Rank));
+    let suffix = format!(".{variant}");
+    let (models, others): (Vec<_>, Vec<_>) = all.iter().partition(|found| found.has_model_name());
+    let (found, mut known): (Vec<_>, Vec<_>) = match models.is_empty() {
+        false => (
+            models.iter().copied().filter(|found| found.variant() == variant).collect(),
+            models.iter().map(|found| found.variant()).collect(),
+        ),
+        // In any other name, a dot may as well belong to a version.
+        true => (
+            others.iter().copied().filter(|found| found.name.ends_with(&suffix)).collect(),
+            others
+                .iter()
+                .map(|found| found.without_precision().map_or("", |plain| &found.name[plain.len() + 1..]))
+                .collect(),
+        ),
+    };
+    if !found.is_empty() {
+        return best_copy(&found, |found| if models.is_empty() { &found.name } else { "" }).map(Some);
+    } else if all.is_empty() {
+        // The usual rule explains what the folder holds instead, such as a pipeline.
+        choose_checkpoint(files, folder)?;
+    }
+    known.retain(|name| !name.is_empty());
+    known.sort_unstable();
+    known.dedup();
+    Err(match known.is_empty() {
+        true => {
+            err!(Value, "the folder has no variant {variant:?}").with_remedy(Remedy::advice("leave the variant out"))
+        }
+        false => err!(Value, "the folder has no variant {variant:?}, only {known:?}")
+            .with_remedy(Remedy::ChangeOption("variant")),
+    })
+}
+
 /// A file in a subfolder that is named as a model, or as one rank's part of it.
 fn model_below(folder: &dyn Folder) -> Option<String> {
     /// A data set's folder may have very many.

@@ -11,7 +11,7 @@ pub(crate) mod names;
 mod parts;
 mod unsupported;
 
-pub(crate) use choose::{choose_checkpoint, has_weights};
+pub(crate) use choose::{choose_checkpoint, choose_variant, has_weights};
 pub(crate) use json::{Shard, claimed_shards, shard_names, write_index};
 pub(crate) use parts::PARTS_KEY;
 

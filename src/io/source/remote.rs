@@ -76,19 +76,38 @@ impl Folder for RemoteFolder {
         self.0.list(&self.1)?.map_or_else(|| self.0.probe(&self.1, &usual_names()), Ok)
     }
 
+    fn list_with_variant(&self, variant: &str) -> Result<Vec<String>> {
+        self.0.list(&self.1)?.map_or_else(|| self.0.probe(&self.1, &[usual_names(), names_of(variant)].concat()), Ok)
+    }
+
     fn openers(&self) -> usize {
         REQUESTS
     }
 }
 
 /// What to ask for where a folder cannot be listed.
+const USUAL_FILES: [(&str, &str); 5] = [
+    ("model", "bpk"),
+    ("model", "safetensors"),
+    ("pytorch_model", "bin"),
+    ("diffusion_pytorch_model", "safetensors"),
+    ("diffusion_pytorch_model", "bin"),
+];
+
 fn usual_names() -> Vec<String> {
-    let files = [
-        "model.bpk",
-        "model.safetensors",
-        "pytorch_model.bin",
-        "diffusion_pytorch_model.safetensors",
-        "diffusion_pytorch_model.bin",
-    ];
-    files.iter().flat_map(|file| [file.to_string(), format!("{file}.index.json")]).collect()
+    let names = |(stem, extension)| [format!("{stem}.{extension}"), format!("{stem}.{extension}.index.json")];
+    USUAL_FILES.into_iter().flat_map(names).collect()
+}
+
+/// The usual names of a variant: its file, our index of its shards, and both of Hugging Face's.
+fn names_of(variant: &str) -> Vec<String> {
+    let names = |(stem, extension)| {
+        [
+            format!("{stem}.{variant}.{extension}"),
+            format!("{stem}.{variant}.{extension}.index.json"),
+            format!("{stem}.{extension}.index.{variant}.json"),
+            format!("{stem}.{extension}.{variant}.index.json"),
+        ]
+    };
+    USUAL_FILES.into_iter().flat_map(names).collect()
 }

@@ -93,6 +93,8 @@ fn configure(store: Store, option: &str, value: &Bound<'_, PyAny>) -> PyResult<S
         "format" => store.format(value.extract::<&str>()?.parse()?),
         "max_shard_size" => store.max_shard_size(labels::byte_count(value)?),
         "key" => store.key(value.extract()?),
+        "subfolder" => store.subfolder(value.extract()?),
+        "variant" => store.variant(value.extract()?),
         "progress" if !value.is_callable() => {
             return Err(type_error("expected a function of the bytes done and the bytes in all".into()));
         }

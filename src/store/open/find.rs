@@ -2,13 +2,15 @@
 
 use alloc::sync::Arc;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::Checkpoint;
+use super::location::not_a_folder;
 use crate::error::{Error, Remedy, Result, err};
 use crate::formats::shards::names::INDEX_SUFFIX;
-use crate::formats::shards::{choose_checkpoint, has_weights};
+use crate::formats::shards::{choose_checkpoint, choose_variant, has_weights};
 use crate::io::{Bucket, Folder, LocalFolder, RemoteFolder, Source, system_error};
+use crate::store::options::Options;
 
 /// The most attempts to open a checkpoint that saves keep replacing.
 const ATTEMPTS: usize = 32;
@@ -72,11 +74,17 @@ fn no_checkpoint(folder: &Path) -> Error {
     Error::Io { path: folder.into(), source: system_error(ErrorKind::IsADirectory), hint }
 }
 
-fn find_in(folder: Arc<dyn Folder>, path: &Path) -> Result<Found> {
-    let files = folder.list()?;
-    let chosen = choose_checkpoint(&files, &*folder)
-        .map_err(|error| error.about_file(path.display()))?
-        .ok_or_else(|| no_checkpoint(path))?;
+fn list(folder: &dyn Folder, options: &Options) -> Result<Vec<String>> {
+    options.variant.as_deref().map_or_else(|| folder.list(), |variant| folder.list_with_variant(variant))
+}
+
+fn find_in(folder: Arc<dyn Folder>, path: &Path, options: &Options) -> Result<Found> {
+    let files = list(&*folder, options)?;
+    let chosen = match &options.variant {
+        Some(variant) if has_weights(&files) => choose_variant(&files, variant, &*folder),
+        Some(_) | None => choose_checkpoint(&files, &*folder),
+    };
+    let chosen = chosen.map_err(|error| error.about_file(path.display()))?.ok_or_else(|| no_checkpoint(path))?;
     let whole = chosen.strip_suffix(INDEX_SUFFIX).unwrap_or(chosen);
     Ok((file_or_index(|suffix| folder.open(&[whole, suffix].concat()))?, folder))
 }
@@ -106,7 +114,29 @@ fn ambiguous(first: &Path, second: &Path) -> Error {
     error.with_file(first.display()).with_remedy(Remedy::advice("name one of them in full"))
 }
 
-pub(super) fn find_file(path: &Path, extensions: &[&str]) -> Result<Found> {
+/// The subfolder that `options` ask for, which must lie inside its folder.
+fn subfolder(options: &Options) -> Result<Option<&str>> {
+    let is_inside = |name: &str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+    match options.subfolder.as_deref() {
+        Some(name) if !is_inside(name) => Err(err!(Value, "the subfolder {name:?} leads out of its folder")
+            .with_remedy(Remedy::ChangeOption("subfolder"))),
+        name => Ok(name),
+    }
+}
+
+fn find_in_local_folder(path: &Path, options: &Options) -> Result<Found> {
+    let root = current_snapshot(path).unwrap_or_else(|| path.into());
+    let folder = subfolder(options)?.map_or_else(|| root.clone(), |name| root.join(name));
+    find_in(Arc::new(LocalFolder(folder.clone())), &folder, options)
+}
+
+pub(super) fn find_file(path: &Path, options: &Options) -> Result<Found> {
+    match options.folder_option() {
+        Some(option) if path.is_file() => return Err(not_a_folder(option).about_file(path.display())),
+        Some(_) => return find_in_local_folder(path, options),
+        None => {}
+    }
+    let extensions = options.extensions();
     let extended = extensions.iter().filter_map(|extension| with_default_extension(path, extension));
     let path = match &extended.filter(|extended| extended.exists() || index_of(extended).exists()).collect::<Vec<_>>()[..]
     {
@@ -117,10 +147,7 @@ pub(super) fn find_file(path: &Path, extensions: &[&str]) -> Result<Found> {
     };
     let source =
         match file_or_index(|suffix| Source::open(&if suffix.is_empty() { path.clone() } else { index_of(&path) })) {
-            Err(_) if path.is_dir() => {
-                let folder = current_snapshot(&path).unwrap_or(path);
-                return find_in(Arc::new(LocalFolder(folder.clone())), &folder);
-            }
+            Err(_) if path.is_dir() => return find_in_local_folder(&path, options),
             source => source?,
         };
     Ok((source, Arc::new(LocalFolder(path.parent().unwrap_or(&path).into()))))
@@ -133,17 +160,35 @@ fn current_snapshot(folder: &Path) -> Option<PathBuf> {
     (commit.trim().bytes().all(|digit| digit.is_ascii_hexdigit()) && snapshot.is_dir()).then_some(snapshot)
 }
 
-pub(super) fn find_object(bucket: &Arc<dyn Bucket>, key: &str, extensions: &[&str]) -> Result<Found> {
+/// Finds the subfolder or variant that `option` names, in the folder at `key`.
+fn find_in_remote_folder(bucket: &Arc<dyn Bucket>, key: &str, option: &str, options: &Options) -> Result<Found> {
+    let parts = [key.trim_end_matches('/'), subfolder(options)?.unwrap_or_default()];
+    let prefix: String = parts.into_iter().filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect();
+    let folder = Arc::new(RemoteFolder(bucket.clone(), prefix.clone()));
+    find_in(folder.clone(), &bucket.url(&prefix), options).map_err(|error| match list(&*folder, options) {
+        Ok(files) if !files.is_empty() => error,
+        _ if !split_key(key).1.is_empty() && bucket.open(key).is_ok() => {
+            not_a_folder(option).about_file(bucket.url(key).display())
+        }
+        Ok(_) => Error::Io { path: bucket.url(&prefix), source: system_error(ErrorKind::NotFound), hint: None },
+        Err(_) => error,
+    })
+}
+
+pub(super) fn find_object(bucket: &Arc<dyn Bucket>, key: &str, options: &Options) -> Result<Found> {
+    if let Some(option) = options.folder_option() {
+        return find_in_remote_folder(bucket, key, option, options);
+    }
     let folder = |prefix: String| Arc::new(RemoteFolder(bucket.clone(), prefix));
     let (prefix, name) = split_key(key);
     if name.is_empty() {
-        return find_in(folder(prefix.into()), &bucket.url(key));
+        return find_in(folder(prefix.into()), &bucket.url(key), options);
     }
     let may_be_missing = |error: &Error| error.is_not_found() || error.is_forbidden();
     let inside = folder(format!("{key}/"));
     let mut found = file_or_index(|suffix| bucket.open(&[key, suffix].concat()));
     if !name.contains('.') && found.as_ref().is_err_and(may_be_missing) {
-        for extension in extensions {
+        for extension in options.extensions() {
             match (&found, file_or_index(|suffix| bucket.open(&[key, ".", extension, suffix].concat()))) {
                 (_, Err(error)) if error.is_not_found() => {}
                 (Err(first), Err(error)) if first.is_forbidden() && error.is_forbidden() => {}
@@ -160,7 +205,7 @@ pub(super) fn find_object(bucket: &Arc<dyn Bucket>, key: &str, extensions: &[&st
     }
     match found {
         Err(error) if may_be_missing(&error) && inside.list().is_ok_and(|files| !files.is_empty()) => {
-            find_in(inside, &bucket.url(key))
+            find_in(inside, &bucket.url(key), options)
         }
         found => Ok((found?, folder(prefix.into()))),
     }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::Checkpoint;
 #[cfg(feature = "std")]
 use super::find::{find_file, find_object, open_with_retries};
-use crate::error::{Result, bail};
+use crate::error::{Error, Remedy, Result, bail, err};
 #[cfg(feature = "std")]
 use crate::formats::shards::shard_names;
 #[cfg(feature = "std")]
@@ -46,8 +46,8 @@ impl Location {
         let found = match self {
             // Opening a pipe again would wait for a writer.
             Self::File(path) if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) => None,
-            Self::File(path) => find_file(path, &options.extensions()).ok(),
-            Self::Remote(bucket, key) => find_object(bucket, key, &options.extensions()).ok(),
+            Self::File(path) => find_file(path, options).ok(),
+            Self::Remote(bucket, key) => find_object(bucket, key, options).ok(),
             Self::Zip(..) | Self::Open(_) | Self::Memory(_) => None,
         };
         let Some((root, folder)) = found.filter(|(root, _)| !root.is_remote()) else { return Vec::new() };
@@ -57,14 +57,13 @@ impl Location {
     }
 
     /// Reads the index. With `verify`, it is checked against its checksum first.
-    #[cfg_attr(not(feature = "std"), allow(unused_variables))]
     pub fn open(&self, options: &Options, verify: bool) -> Result<Checkpoint> {
         let source = match self {
             #[cfg(feature = "std")]
-            Self::File(path) => return open_with_retries(|| find_file(path, &options.extensions()), verify),
+            Self::File(path) => return open_with_retries(|| find_file(path, options), verify),
             #[cfg(feature = "std")]
             Self::Remote(bucket, key) => {
-                return open_with_retries(|| find_object(bucket, key, &options.extensions()), verify);
+                return open_with_retries(|| find_object(bucket, key, options), verify);
             }
             #[cfg(feature = "std")]
             Self::Zip(archive, member) => Arc::new(Source::open_zip_member(archive, member)?),
@@ -73,6 +72,15 @@ impl Location {
             Self::Memory(Some(source)) => source.clone(),
             Self::Memory(None) => bail!(Value, "the store is empty; save into it first"),
         };
-        Checkpoint::open(source, None, verify)
+        match options.folder_option() {
+            Some(option) => Err(not_a_folder(option).about_file(source.name())),
+            None => Checkpoint::open(source, None, verify),
+        }
     }
+}
+
+/// The error for a single file, of which the caller asks for the subfolder or variant that `option` names.
+pub(super) fn not_a_folder(option: &str) -> Error {
+    let remedy = Remedy::advice("name the folder, or leave that option out");
+    err!(Value, "this is a single checkpoint, and only a folder has a {option}").with_remedy(remedy)
 }

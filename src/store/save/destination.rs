@@ -42,6 +42,10 @@ impl Store {
     /// Where a save goes, and the format that it has.
     pub(super) fn save_target(&self) -> Result<(SaveTarget, Format)> {
         let options = &self.options;
+        if let Some(option) = options.folder_option() {
+            let remedy = Remedy::advice("name the file to save in full");
+            return Err(err!(Value, "a {option} can only be chosen for loading").with_remedy(remedy));
+        }
         #[cfg(feature = "std")]
         let extension = options.extensions().first().copied();
         #[cfg(feature = "std")]

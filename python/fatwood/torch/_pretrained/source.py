@@ -30,7 +30,7 @@ class Source:
             os.listdir(name)  # Raises unless it is a folder.
             return
         try:
-            self._repository, key = hub.locate(_url(name, revision), {}, lazily=False)
+            self._repository, key = hub.locate(_url(name, revision), {}, {}, lazily=False)
             commit, _ = self._repository.resolve()
         except errors.HFValidationError:
             raise InvalidValueError(f"{name} is neither a folder nor the name of a repository") from None
