@@ -9,6 +9,8 @@ mod late_check;
 #[cfg(feature = "std")]
 mod os;
 mod read;
+#[cfg(feature = "std")]
+mod read_cache;
 mod source;
 #[cfg(feature = "std")]
 mod tar;
@@ -33,6 +35,7 @@ pub(crate) use {
     checksum::crc_share,
     folder::LocalFolder,
     os::system_error,
+    read_cache::ReadCache,
     source::{Bucket, FailedPut, Outcome, RemoteFolder},
     tar::tar_members,
     write::{AtomicFile, CommitLock, Spool, exists, folder_of, follow_links, sync_folder},

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use rawzip::{CompressionMethod, ReaderAt, ZipLocator};
 
-use super::{Deflated, Source};
+use super::{Deflated, ReadCache, Source};
 use crate::error::{Error, Remedy, Result, bail, err};
 use crate::limits::{MAX_INDEX_BYTES, MAX_INFLATION, MAX_TENSORS};
 use crate::parallel::{self, lock};
@@ -15,13 +15,15 @@ use crate::tensor::Allocation;
 
 /// An entry of the directory can take three times 64 KiB, but none that anyone writes does.
 const BUFFER: usize = 64 << 10;
+/// For an archive within a file. Its directory is found in one read of this many bytes.
+const SMALL_BUFFER: usize = 2 << 10;
 /// The end record, and the longest comment that can follow it.
 const MAX_TAIL: u64 = 22 + u16::MAX as u64;
 
 /// One file in an archive.
 pub(crate) struct Member {
     name: Range<usize>,
-    /// Where its bytes, compressed or not, lie in the archive.
+    /// Where its bytes, compressed or not, lie in the source.
     pub bytes: Range<u64>,
     /// Its size once inflated.
     pub len: u64,
@@ -33,7 +35,7 @@ pub(crate) struct Member {
 
 /// An archive whose members lie within it, and apart.
 pub(crate) struct Zip<'a> {
-    source: &'a Source,
+    input: Input<'a>,
     names: Vec<u8>,
     /// Where its first member's header lies. Any bytes before that are no part of it.
     pub start: u64,
@@ -41,8 +43,29 @@ pub(crate) struct Zip<'a> {
     pub members: Vec<Member>,
 }
 
+/// The range of a source that is an archive.
+struct Input<'a> {
+    source: &'a Source,
+    range: Range<u64>,
+    cache: Option<&'a ReadCache<'a>>,
+}
+
+impl Input<'_> {
+    fn len(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    /// `offset` counts from the start of the archive.
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> Result<()> {
+        match self.cache {
+            Some(cache) => cache.read_at(bytes, self.range.start + offset),
+            None => self.source.read_at(bytes, self.range.start + offset),
+        }
+    }
+}
+
 /// A source for the zip library, whose errors have no room for ours.
-struct ZipInput<'a>(&'a Source, Mutex<Option<Error>>);
+struct ZipInput<'a>(&'a Input<'a>, Mutex<Option<Error>>);
 
 impl ReaderAt for ZipInput<'_> {
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -59,7 +82,16 @@ impl ReaderAt for ZipInput<'_> {
 
 impl<'a> Zip<'a> {
     pub fn open(source: &'a Source) -> Result<Self> {
-        let reader = ZipInput(source, Mutex::new(None));
+        Self::read_directory(Input { source, range: 0..source.len(), cache: None }, BUFFER)
+    }
+
+    /// The archive that is a `range` of the cache's source, within its length.
+    pub fn open_within(cache: &'a ReadCache<'a>, range: Range<u64>) -> Result<Self> {
+        Self::read_directory(Input { source: cache.source, range, cache: Some(cache) }, SMALL_BUFFER)
+    }
+
+    fn read_directory(input: Input<'a>, buffer_len: usize) -> Result<Self> {
+        let reader = ZipInput(&input, Mutex::new(None));
         let failed = |error: rawzip::Error| match (lock(&reader.1).take(), error.kind()) {
             (Some(own), _) => own,
             (_, rawzip::ErrorKind::MissingEndOfCentralDirectory) => {
@@ -68,8 +100,8 @@ impl<'a> Zip<'a> {
             }
             _ => Error::Format(format!("the zip archive cannot be read: {error}")),
         };
-        let mut buffer = vec![0; BUFFER];
-        let located = ZipLocator::new().max_search_space(MAX_TAIL).locate_in_reader(&reader, &mut buffer, source.len());
+        let mut buffer = vec![0; buffer_len];
+        let located = ZipLocator::new().max_search_space(MAX_TAIL).locate_in_reader(&reader, &mut buffer, input.len());
         let archive = located.map_err(|(_, error)| failed(error))?;
         let directory = archive.eocd_offset().saturating_sub(archive.directory_offset());
         if archive.entries_hint() > MAX_TENSORS as u64 || directory > MAX_INDEX_BYTES as u64 {
@@ -79,7 +111,12 @@ impl<'a> Zip<'a> {
             );
         }
 
-        let mut zip = Self { source, names: Vec::new(), start: 0, members: Vec::new() };
+        let mut zip = Self {
+            input: Input { range: input.range.clone(), ..input },
+            names: Vec::new(),
+            start: 0,
+            members: Vec::new(),
+        };
         let mut entries = archive.entries(&mut buffer);
         while let Some(entry) = entries.next_entry().map_err(failed)? {
             if zip.members.len() == MAX_TENSORS {
@@ -107,13 +144,16 @@ impl<'a> Zip<'a> {
             );
         }
         zip.start = zip.members.iter().map(|member| member.bytes.start).min().unwrap_or(0);
-        let batch = if source.is_remote() { 1 } else { 1024 };
-        parallel::for_each(zip.members.chunks_mut(batch), source.readers(), |header, members| {
+        let batch = if input.source.is_remote() && input.cache.is_none() { 1 } else { 1024 };
+        parallel::for_each(zip.members.chunks_mut(batch), input.source.readers(), |header, members| {
             members
                 .iter_mut()
-                .try_for_each(|member| skip_header(source, &zip.names[member.name.clone()], member, header))
+                .try_for_each(|member| skip_header(&input, &zip.names[member.name.clone()], member, header))
         })?;
-        zip.check_ranges(archive.directory_offset().min(source.len()))?;
+        zip.check_ranges(archive.directory_offset().min(input.len()))?;
+        for Member { bytes, .. } in &mut zip.members {
+            *bytes = input.range.start + bytes.start..input.range.start + bytes.end;
+        }
         Ok(zip)
     }
 
@@ -189,7 +229,7 @@ impl<'a> Zip<'a> {
         }
         let mut crc = crc32fast::Hasher::new();
         for start in member.bytes.clone().step_by(STEP as usize) {
-            crc.update(&self.source.read(start..member.bytes.end.min(start + STEP))?);
+            crc.update(&self.input.source.read(start..member.bytes.end.min(start + STEP))?);
             parallel::poll_interrupt()?;
         }
         if crc.finalize() == expected { Ok(()) } else { Err(self.damaged(member)) }
@@ -214,19 +254,21 @@ impl<'a> Zip<'a> {
     }
 
     fn raw(&self, member: &Member, at_most: u64) -> Result<Allocation> {
-        self.source.read(member.bytes.start..member.bytes.end.min(member.bytes.start.saturating_add(at_most)))
+        let len = at_most.min(member.bytes.end - member.bytes.start);
+        let mut bytes = Allocation::zeroed(len.try_into().unwrap_or(usize::MAX))?;
+        self.input.read_at(&mut bytes, member.bytes.start - self.input.range.start).map(|()| bytes)
     }
 }
 
 /// Moves the bytes of `member` past the header before them, which alone says how long it is.
 ///
 /// Names have no checksum, so the one in that header must agree with the directory's.
-fn skip_header(source: &Source, name: &[u8], member: &mut Member, header: &mut Vec<u8>) -> Result<()> {
+fn skip_header(input: &Input<'_>, name: &[u8], member: &mut Member, header: &mut Vec<u8>) -> Result<()> {
     const FIXED: usize = 30;
     header.clear();
     header.resize(FIXED + name.len(), 0);
-    if member.bytes.start.saturating_add(header.len() as u64) <= source.len() {
-        source.read_at(header, member.bytes.start)?;
+    if member.bytes.start.saturating_add(header.len() as u64) <= input.len() {
+        input.read_at(header, member.bytes.start)?;
     }
     let number = |at: usize| usize::from(u16::from_le_bytes([header[at], header[at + 1]]));
     if !header.starts_with(b"PK\x03\x04") || number(26) != name.len() || header[FIXED..] != *name {

@@ -50,7 +50,9 @@ fn read_any(source: &Arc<Source>, start: &[u8], folder: Option<&dyn Folder>, ver
             FormatReader::File { recognizes, read } if recognizes(start) => return read(source, start, verify),
             FormatReader::File { .. } => {}
             #[cfg(feature = "std")]
-            FormatReader::Zip { .. } => {}
+            FormatReader::InFolder { recognizes, read } if recognizes(start) => return read(source, folder, verify),
+            #[cfg(feature = "std")]
+            FormatReader::InFolder { .. } | FormatReader::Zip { .. } => {}
         }
     }
     #[cfg(feature = "std")]
@@ -69,7 +71,7 @@ fn read_zip(source: &Arc<Source>, verify: bool) -> Result<Index> {
         match reader {
             FormatReader::Zip { recognizes, read, .. } if recognizes(&zip) => return read(source, &zip, verify),
             FormatReader::Zip { description, .. } => tried.push(*description),
-            FormatReader::File { .. } => {}
+            FormatReader::File { .. } | FormatReader::InFolder { .. } => {}
         }
     }
     let error = err!(Format, "this zip archive is neither {}", tried.join(" nor "));

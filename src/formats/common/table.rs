@@ -7,14 +7,14 @@ use crate::error::Result;
 use crate::formats::{Index, Labels, Layout, TensorToWrite};
 use crate::io::Source;
 #[cfg(feature = "std")]
-use crate::io::Zip;
+use crate::io::{Folder, Zip};
 use crate::prelude::*;
 
 /// Defines `Format`, with a variant for each row. The columns are:
 ///
 /// - `name`: what `Format::name` gives and `parse` takes.
 /// - `family`: what a message calls it in a list of formats. Rows that follow one another may share one.
-/// - `extensions`: those of its files. A save gives a path the first.
+/// - `extensions`: those by which a folder's file is taken for a checkpoint. A save gives a path the first.
 /// - `labels`: the values of `format` in metadata that mean it. A save writes the first, and drops other formats'.
 /// - `readers`: a [`FormatReader`] for each form that its files take.
 /// - `writer`: its [`FormatWriter`], if it can be written.
@@ -27,7 +27,7 @@ macro_rules! formats {
         $variant:ident {
             name: $name:literal,
             family: $family:literal,
-            extensions: [$($extension:literal),+],
+            extensions: [$($extension:literal),*],
             labels: [$($label:literal),*],
             readers: [$($reader:expr),+],
             writer: $writer:expr,
@@ -63,7 +63,7 @@ macro_rules! formats {
 
             fn extensions(self) -> &'static [&'static str] {
                 match self {
-                    $(Self::$variant => &[$($extension),+],)+
+                    $(Self::$variant => &[$($extension),*],)+
                 }
             }
 
@@ -100,6 +100,12 @@ pub(in crate::formats) enum FormatReader {
     File {
         recognizes: fn(start: &[u8]) -> bool,
         read: fn(source: &Arc<Source>, start: &[u8], verify: bool) -> Result<Index>,
+    },
+    /// A file that its `start` identifies, and that may name others in its `folder`. Bytes in memory have no folder.
+    #[cfg(feature = "std")]
+    InFolder {
+        recognizes: fn(start: &[u8]) -> bool,
+        read: fn(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bool) -> Result<Index>,
     },
     /// A zip archive that the names of its members identify.
     #[cfg(feature = "std")]

@@ -18,7 +18,7 @@ use crate::tensor::{DType, Encoding, Geometry, Shape};
 
 /// Where the bytes of a storage or of the pickle lie.
 #[derive(Clone)]
-pub(super) struct Location {
+pub(in crate::formats) struct Location {
     pub bytes: Range<u64>,
     pub crc: Option<u32>,
     pub deflated: Option<Deflated>,
@@ -31,7 +31,7 @@ impl Location {
 }
 
 /// Finds a storage by its key.
-type Locate<'a, 'b> = &'b dyn Fn(StorageKey<'a>) -> Result<Option<Location>>;
+pub(in crate::formats) type Locate<'a, 'b> = &'b dyn Fn(StorageKey<'a>) -> Result<Option<Location>>;
 
 /// The index of the object `root`, which was read from `pickle`. `is_big_endian` is the order of the storages.
 pub(super) fn build<'a>(
@@ -42,17 +42,7 @@ pub(super) fn build<'a>(
     is_big_endian: bool,
     locate: Locate<'a, '_>,
 ) -> Result<Index> {
-    let mut builder = Builder {
-        index: Index::new(Format::PyTorch, source),
-        heap,
-        pickle,
-        is_big_endian,
-        locate,
-        storages: HashMap::default(),
-        arrays: HashMap::default(),
-        array_starts: HashSet::default(),
-        inflated_pickle: None,
-    };
+    let mut builder = Builder::new(Index::new(Format::PyTorch, source), heap, pickle, is_big_endian, locate);
     let others =
         flatten(heap, root, &mut |name, tensor| builder.add(name, tensor).map_err(|error| error.about_tensor(name)))?;
     let mut index = builder.index;
@@ -88,8 +78,9 @@ struct StorageBase {
     plain: Option<DType>,
 }
 
-struct Builder<'a, 'b> {
-    index: Index,
+/// Adds a pickle's tensors to an index of the file that holds them.
+pub(in crate::formats) struct Builder<'a, 'b> {
+    pub index: Index,
     heap: &'b Heap<'a>,
     pickle: Location,
     is_big_endian: bool,
@@ -103,8 +94,19 @@ struct Builder<'a, 'b> {
     inflated_pickle: Option<u32>,
 }
 
-impl<'a> Builder<'a, '_> {
-    fn add(&mut self, name: &str, tensor: PickledTensor<'a>) -> Result<()> {
+impl<'a, 'b> Builder<'a, 'b> {
+    pub fn new(
+        index: Index,
+        heap: &'b Heap<'a>,
+        pickle: Location,
+        is_big_endian: bool,
+        locate: Locate<'a, 'b>,
+    ) -> Self {
+        let (storages, arrays, array_starts) = Default::default();
+        Self { index, heap, pickle, is_big_endian, locate, storages, arrays, array_starts, inflated_pickle: None }
+    }
+
+    pub fn add(&mut self, name: &str, tensor: PickledTensor<'a>) -> Result<()> {
         let entry = self.entry(name, tensor, None)?;
         self.index.entries.push(entry);
         Ok(())
@@ -200,7 +202,7 @@ fn is_incidental(entry: &Entry) -> bool {
 
 /// Keys such as `"a.b"` and `"a"` with `"b"` inside flatten to one name. That tensor becomes unreadable, and the rest
 /// of the file still loads. An array that only accompanies the tensors is left out instead.
-fn merge_duplicate_names(index: &mut Index) {
+pub(in crate::formats) fn merge_duplicate_names(index: &mut Index) {
     let (mut entries, mut ignored) = (std::mem::take(&mut index.entries), Vec::new());
     entries.sort_by(|a, b| index.name(a).cmp(index.name(b)).then_with(|| is_incidental(a).cmp(&is_incidental(b))));
     entries.dedup_by(|later, kept| {

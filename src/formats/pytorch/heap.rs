@@ -11,7 +11,7 @@ use crate::tensor::Scalar;
 
 /// A value on the stack or in a container.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) enum Item {
+pub(in crate::formats) enum Item {
     #[default]
     None,
     Bool(bool),
@@ -21,7 +21,7 @@ pub(super) enum Item {
 }
 
 /// Ranges of bytes are in the pickle itself.
-pub(super) enum Object {
+pub(in crate::formats) enum Object {
     Long(i64),
     Unsigned(u64),
     /// An integer of more than 64 bits, as the pickle spells it.
@@ -60,7 +60,7 @@ impl Object {
 
 /// What a pickle puts into an object after making it.
 #[derive(Default)]
-pub(super) struct InstanceState {
+pub(in crate::formats) struct InstanceState {
     pub state: Item,
     /// Keys and values in turn.
     pub pairs: Vec<Item>,
@@ -68,7 +68,7 @@ pub(super) struct InstanceState {
 }
 
 /// The memory that one file's pickle may still take.
-pub(super) struct Budget(Cell<usize>);
+pub(in crate::formats) struct Budget(Cell<usize>);
 
 impl Budget {
     pub fn new() -> Self {
@@ -102,7 +102,7 @@ impl Budget {
     }
 }
 
-pub(super) struct Heap<'a> {
+pub(in crate::formats) struct Heap<'a> {
     pub pickle: &'a [u8],
     pub objects: Vec<Object>,
     /// The items of all tuples.

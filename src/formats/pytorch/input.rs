@@ -11,13 +11,13 @@ use crate::limits::MAX_PICKLE_BYTES;
 pub(super) const MAX_LEN: u64 = u32::MAX as u64;
 
 /// Why the reading stopped early.
-pub(super) enum PickleError {
+pub(in crate::formats) enum PickleError {
     /// The bytes ran out.
     Truncated,
     Failed(Error),
 }
 
-pub(super) type PickleResult<T = ()> = Result<T, PickleError>;
+pub(in crate::formats) type PickleResult<T = ()> = Result<T, PickleError>;
 
 impl From<Error> for PickleError {
     fn from(error: Error) -> Self {
@@ -35,7 +35,7 @@ impl PickleError {
     }
 }
 
-pub(super) fn check_len(len: u64, limit: u64) -> Result<()> {
+pub(in crate::formats) fn check_len(len: u64, limit: u64) -> Result<()> {
     if len > limit {
         return Err(err!(Limit, "the pickle takes more than the limit of {limit} bytes").with_values(limit, len));
     }

@@ -8,19 +8,19 @@
 //!
 //! NumPy's arrays, and the tensors that a TPU saves as such, have their elements inside the pickle.
 
-mod build;
+pub(super) mod build;
 mod flatten;
-mod heap;
-mod input;
+pub(super) mod heap;
+pub(super) mod input;
 mod left_out;
 pub(super) mod legacy;
 mod literal;
 mod ndarray;
-mod pickle;
+pub(super) mod pickle;
 mod storage;
 mod tar;
-mod tensor;
-mod zip;
+pub(super) mod tensor;
+pub(super) mod zip;
 
 use super::common::table::FormatReader;
 

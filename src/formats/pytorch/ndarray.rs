@@ -11,7 +11,7 @@ use crate::tensor::{DType, Geometry, Scalar, Shape};
 
 /// An array whose elements a tensor can hold.
 #[derive(Clone)]
-pub(super) struct PickledArray {
+pub(in crate::formats) struct PickledArray {
     /// The array's own object, which tells it from another with the same bytes.
     pub item: Item,
     pub data: PickledBytes,
@@ -24,7 +24,7 @@ pub(super) struct PickledArray {
 
 /// A `bytes` object, as a range of the pickle.
 #[derive(Clone)]
-pub(super) struct PickledBytes {
+pub(in crate::formats) struct PickledBytes {
     pub range: Range<u32>,
     /// Before protocol 3, Python 3 spells bytes as the text that encodes to them in Latin-1.
     pub is_text: bool,

@@ -9,7 +9,7 @@ use crate::limits::MAX_PICKLE_BYTES;
 use crate::prelude::*;
 
 /// Reads the pickles that follow one another in some bytes, which are fewer than 4 GiB.
-pub(super) struct Unpickler<'a> {
+pub(in crate::formats) struct Unpickler<'a> {
     pub heap: Heap<'a>,
     pub position: usize,
     /// The position not to pass: the limit, plus the bytes of the long strings so far, which hold arrays' elements.

@@ -33,7 +33,7 @@ const MAX_KEY_LEN: usize = 1024;
 
 /// What a file calls one of its storages.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum StorageKey<'a> {
+pub(in crate::formats) enum StorageKey<'a> {
     Name(&'a [u8]),
     /// The tar format numbers them, and gives an empty tensor none.
     Number(Option<usize>),
@@ -41,7 +41,7 @@ pub(super) enum StorageKey<'a> {
 
 /// The bytes that one or more tensors show, which lie outside the pickle.
 #[derive(Clone, Copy)]
-pub(super) struct PickledStorage<'a> {
+pub(in crate::formats) struct PickledStorage<'a> {
     pub key: StorageKey<'a>,
     pub dtype: DType,
     /// The bytes that the file holds under the key.

@@ -8,7 +8,7 @@ use crate::limits::{MAX_NESTING, MAX_RANK};
 use crate::tensor::{DType, Geometry, Shape, byte_len};
 
 #[derive(Clone)]
-pub(super) enum PickledTensor<'a> {
+pub(in crate::formats) enum PickledTensor<'a> {
     /// The geometry lies within the storage.
     Dense(PickledStorage<'a>, DType, Geometry),
     Array(PickledArray),
@@ -47,7 +47,7 @@ pub(super) fn malformed() -> Error {
     Error::Format("the pickle does not describe it as torch does".into())
 }
 
-pub(super) fn dtype_named(name: &[u8]) -> Option<DType> {
+pub(in crate::formats) fn dtype_named(name: &[u8]) -> Option<DType> {
     str::from_utf8(name).ok()?.parse::<DType>().ok()?.plain().ok()
 }
 
@@ -58,7 +58,7 @@ pub(super) fn check_rank(rank: usize) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn check_shape(shape: &[usize]) -> Result<()> {
+pub(in crate::formats) fn check_shape(shape: &[usize]) -> Result<()> {
     if byte_len(shape, DType::C128.size()).is_err() {
         bail!(Format, "its shape {shape:?} is too large to address");
     }
@@ -86,7 +86,7 @@ impl<'a> Heap<'a> {
     }
 
     /// The tensor that `item` is, if it is one.
-    pub(super) fn tensor(&self, mut item: Item) -> Result<Option<PickledTensor<'a>>> {
+    pub(in crate::formats) fn tensor(&self, mut item: Item) -> Result<Option<PickledTensor<'a>>> {
         let mut call = self.call(item);
         for depth in 0..MAX_NESTING {
             if let Some(tensor) = self.persistent(item)? {
@@ -213,7 +213,7 @@ impl<'a> Heap<'a> {
         dtype_named(name)
     }
 
-    pub(super) fn sizes(&self, item: Item) -> Result<Shape> {
+    pub(in crate::formats) fn sizes(&self, item: Item) -> Result<Shape> {
         let item = if let Some((b"torch", b"Size", &[tuple])) = self.call(item) { tuple } else { item };
         let sizes = self.sequence(item).ok_or_else(malformed)?;
         check_rank(sizes.len())?;

@@ -10,6 +10,8 @@ mod parse;
 mod record;
 mod write;
 
+pub(super) use parse::read_index_at;
+
 use super::Layout;
 use super::common::table::{FormatReader, FormatWriter};
 use crate::DType;
@@ -61,6 +63,6 @@ const DTYPES: [(&str, DType); 22] = [
 ];
 
 /// The format has no magic number, so this looks for a length below 4 GiB and then the start of a JSON object.
-fn recognizes(start: &[u8]) -> bool {
+pub(super) fn recognizes(start: &[u8]) -> bool {
     matches!(start, [_, _, _, _, 0, 0, 0, 0, index @ ..] if index.trim_ascii_start().starts_with(b"{"))
 }

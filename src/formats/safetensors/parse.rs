@@ -17,9 +17,19 @@ use crate::limits::{MAX_LABELS, MAX_RANK, MAX_TENSORS};
 use crate::tensor::{DType, Encoding, Shape};
 
 pub(super) fn read_index(source: &Arc<Source>, start: &[u8], verify: bool) -> Result<Index> {
+    read_index_at(source, 0, start, verify)
+}
+
+/// The index of a file that fills `source` from `offset` on, and begins with `start`.
+pub(in crate::formats) fn read_index_at(
+    source: &Arc<Source>,
+    offset: u64,
+    start: &[u8],
+    verify: bool,
+) -> Result<Index> {
     let len = start.first_chunk().copied().map_or(0, u64::from_le_bytes);
-    let data_start = index_end(HEADER, len, source.len())?;
-    let text = source.read(HEADER as u64..data_start)?;
+    let data_start = offset + index_end(HEADER, len, source.len() - offset)?;
+    let text = source.read(offset + HEADER as u64..data_start)?;
 
     // No description is shorter than this. A search counts them far more cheaply than parsing would.
     const MIN_ENTRY_BYTES: usize = 48;

@@ -145,7 +145,7 @@ pub(super) fn parse(text: &[u8]) -> Result<ShardIndex<'_>> {
 }
 
 /// Whether `path` stays inside a folder on every system and server, and can be printed.
-fn is_inside(path: &str) -> bool {
+pub(in crate::formats) fn is_inside(path: &str) -> bool {
     let mut parts = path.trim_start_matches("./").split('/');
     !path.contains(|letter: char| letter.is_control() || letter == '\\' || (letter == ':' && cfg!(windows)))
         && parts.all(|part| !matches!(part, "" | "." | ".."))

@@ -12,6 +12,7 @@ mod parts;
 mod unsupported;
 
 pub(crate) use choose::{choose_checkpoint, choose_variant, has_weights};
+pub(super) use json::is_inside;
 pub(crate) use json::{Shard, claimed_shards, shard_names, write_index};
 pub(crate) use parts::PARTS_KEY;
 
@@ -23,7 +24,6 @@ use std::sync::Arc;
 use super::{Entry, Format, Ignored, Index};
 use crate::error::{Result, bail, err};
 use crate::io::{Folder, Source};
-use crate::limits::MAX_INDEX_BYTES;
 use crate::parallel;
 use crate::prelude::*;
 use crate::tensor::Encoding;
@@ -127,11 +127,6 @@ fn merge<T: Clone + Debug>(
 impl Index {
     /// Moves the tables and labels of `shard` into this index, and returns its entries, each with its leader's name.
     fn append_shard(&mut self, mut shard: Self, file: &str) -> Result<Vec<(Entry, Range<u32>)>> {
-        let len = (self.names.len() + shard.names.len()).max(self.extents.len() + shard.extents.len());
-        if len > MAX_INDEX_BYTES {
-            return Err(err!(Limit, "the shards' indices together pass the limit of {MAX_INDEX_BYTES} bytes")
-                .with_values(MAX_INDEX_BYTES, len));
-        }
         let (own, other) = (&mut self.labels, &mut shard.labels);
         if !self.files.is_empty() && own.layout.whole != other.layout.whole {
             bail!(
@@ -150,22 +145,8 @@ impl Index {
         };
         merge(&mut own.metadata, &other.metadata, &mut replaced);
         merge(&mut own.scalars, &other.scalars, &mut replaced);
-        self.ignored.append(&mut shard.ignored);
-
-        let [names, extents, files, checksums, bases] =
-            [self.names.len(), self.extents.len(), self.files.len(), self.checksums.len(), self.bases.len()]
-                .map(|len| len as u32);
-        for entry in shard.entries.iter_mut().chain(&mut shard.bases) {
-            entry.name = entry.name.start + names..entry.name.end + names;
-            entry.shape = entry.shape.start + extents..entry.shape.end + extents;
-            (entry.file, entry.first_checksum) = (entry.file + files, entry.first_checksum + checksums);
-            entry.derivation.iter_mut().for_each(|derivation| derivation.shift(bases));
-        }
-        self.names += &shard.names;
-        self.extents.append(&mut shard.extents);
+        self.take_tables(&mut shard, self.files.len() as u32)?;
         self.files.append(&mut shard.files);
-        self.checksums.append(&mut shard.checksums);
-        self.bases.append(&mut shard.bases);
         let with_leader = |entry: &Entry| (entry.clone(), shard.entry(entry.leader).name.clone());
         Ok(shard.order.iter().map(|&position| with_leader(shard.entry(position))).collect())
     }

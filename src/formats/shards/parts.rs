@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::error::{Error, Result, err};
+use crate::formats::common::index::join::{PartBox, join};
 use crate::formats::{Derivation, Entry, Index};
 use crate::prelude::*;
 use crate::tensor::{DType, Encoding, Geometry, byte_len};
@@ -28,13 +29,6 @@ pub(super) fn take_from(shard: &mut Index, parts: &mut Vec<(String, PartLabel)>)
         .map_err(|error| Error::Format(format!("its {PARTS_KEY:?} is not valid: {error}")))?;
     parts.extend(own);
     Ok(())
-}
-
-/// A box of a whole tensor, and the base that holds it.
-struct PartBox {
-    offsets: Vec<usize>,
-    shape: Vec<usize>,
-    base: u32,
 }
 
 /// Turns the entries that are `parts` into bases, and puts each whole tensor where its first part was.
@@ -65,56 +59,23 @@ pub(super) fn assemble(index: &mut Index, parts: Vec<(String, PartLabel)>) -> Re
             return Err(err!(Format, "tensor {of:?}: its part {:?} does not fit the others", index.name(&entry))
                 .with_tensor(&of));
         }
-        boxes.push(PartBox { offsets, shape: own, base: index.bases.len() as u32 });
+        let derivation = Derivation::View(index.bases.len() as u32, None);
+        boxes.push(PartBox { offsets: offsets.into(), shape: own.into(), derivation });
         index.bases.push(entry);
     }
     for (name, (whole_position, mut boxes)) in wholes {
         let whole = &mut entries[whole_position].0;
         let shape = index.shape(whole);
-        let first = boxes[0].base;
-        boxes.retain(|part| !part.shape.contains(&0));
-        let empty = || Derivation::View(first, Some(Geometry::contiguous(shape)));
-        let Some(derivation) =
-            (if shape.contains(&0) { Some(empty()) } else { join(&mut boxes, &vec![0; shape.len()], shape, 0) })
-        else {
-            return Err(err!(Format, "tensor {name:?}: its parts do not make up shape {shape:?} by straight cuts")
-                .with_tensor(&name));
+        let derivation = match boxes[0].derivation {
+            Derivation::View(first, _) if shape.contains(&0) => {
+                Derivation::View(first, Some(Geometry::contiguous(shape)))
+            }
+            Derivation::View(..) | Derivation::Decoded(..) | Derivation::Joined(..) => {
+                boxes.retain(|part| !part.shape.contains(&0));
+                join(&mut boxes, shape).map_err(|error| error.about_tensor(&name))?
+            }
         };
         whole.derivation = Some(Box::new(derivation));
     }
     index.set_entries(entries)
-}
-
-/// Joins `boxes` into the box of `shape` at `offsets`.
-///
-/// That works if straight cuts along one dimension split it into slabs, each of which is one box or splits likewise.
-fn join(boxes: &mut [PartBox], offsets: &[usize], shape: &[usize], depth: usize) -> Option<Derivation> {
-    /// Derivations are built and evaluated by recursion.
-    const MAX_DEPTH: usize = 32;
-    if let [part] = boxes {
-        return (part.offsets == offsets && part.shape == shape).then_some(Derivation::View(part.base, None));
-    }
-    for dim in (0..shape.len()).filter(|_| depth < MAX_DEPTH) {
-        boxes.sort_by_key(|part| part.offsets[dim]);
-        // Each slab as its number of boxes and its end.
-        let mut slabs = Vec::<(usize, usize)>::new();
-        for part in boxes.iter() {
-            let end = part.offsets[dim].checked_add(part.shape[dim])?;
-            match slabs.last_mut() {
-                Some(slab) if part.offsets[dim] < slab.1 => *slab = (slab.0 + 1, slab.1.max(end)),
-                _ => slabs.push((1, end)),
-            }
-        }
-        if slabs.len() > 1 {
-            let (mut rest, mut start, mut extents, mut derivations) =
-                (boxes, offsets.to_vec(), shape.to_vec(), Vec::new());
-            for (count, end) in slabs {
-                extents[dim] = end.checked_sub(start[dim])?;
-                derivations.push(join(rest.split_off_mut(..count)?, &start, &extents, depth + 1)?);
-                start[dim] = end;
-            }
-            return (start[dim] - offsets[dim] == shape[dim]).then_some(Derivation::Joined(dim, derivations));
-        }
-    }
-    None
 }

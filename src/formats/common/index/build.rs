@@ -8,7 +8,7 @@ use crate::error::{Result, bail, err};
 use crate::formats::Format;
 use crate::formats::common::head::check_count;
 use crate::io::Source;
-use crate::limits::MAX_TENSORS;
+use crate::limits::{MAX_INDEX_BYTES, MAX_TENSORS};
 use crate::prelude::*;
 use crate::tensor::quant::Packing;
 use crate::tensor::{DType, Encoding, byte_len};
@@ -58,6 +58,30 @@ impl Index {
         let base = Entry { bytes, crc, ..self.new_entry(name, &[count], Encoding::plain(dtype)) };
         self.bases.push(base);
         self.bases.len() as u32 - 1
+    }
+
+    /// Moves the names, shapes, checksums, bases and ignored things of `other` here, where its files are numbered from
+    /// `first_file` on. Its entries stay with it, but now refer to this index's tables.
+    pub(in crate::formats) fn take_tables(&mut self, other: &mut Self, first_file: u32) -> Result<()> {
+        let len = (self.names.len() + other.names.len()).max(self.extents.len() + other.extents.len());
+        if len > MAX_INDEX_BYTES {
+            return Err(err!(Limit, "the shards' indices together pass the limit of {MAX_INDEX_BYTES} bytes")
+                .with_values(MAX_INDEX_BYTES, len));
+        }
+        let [names, extents, checksums, bases] =
+            [self.names.len(), self.extents.len(), self.checksums.len(), self.bases.len()].map(|len| len as u32);
+        for entry in other.entries.iter_mut().chain(&mut other.bases) {
+            entry.name = entry.name.start + names..entry.name.end + names;
+            entry.shape = entry.shape.start + extents..entry.shape.end + extents;
+            (entry.file, entry.first_checksum) = (entry.file + first_file, entry.first_checksum + checksums);
+            entry.derivation.iter_mut().for_each(|derivation| derivation.shift(bases));
+        }
+        self.names += &other.names;
+        self.extents.append(&mut other.extents);
+        self.checksums.append(&mut other.checksums);
+        self.bases.append(&mut other.bases);
+        self.ignored.append(&mut other.ignored);
+        Ok(())
     }
 
     /// Records the order in which the entries were created as the saved order. Call it after sorting them by name.

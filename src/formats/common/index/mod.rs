@@ -7,6 +7,8 @@ mod build;
 mod codec;
 mod derivation;
 mod entry;
+#[cfg(feature = "std")]
+pub(in crate::formats) mod join;
 mod labels;
 mod layout;
 pub(super) mod sorting;
@@ -89,7 +91,8 @@ impl Index {
     }
 
     pub fn may_have_ties(&self) -> bool {
-        let views = self.entries.iter().filter(|entry| entry.derivation.is_some()).count();
+        let mut views = 0;
+        self.entries.iter().flat_map(|entry| &entry.derivation).for_each(|own| own.each_base(&mut |_, _| views += 1));
         views > self.bases.len() || (0..).zip(&self.entries).any(|(position, entry)| entry.leader != position)
     }
 
