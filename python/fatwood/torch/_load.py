@@ -105,7 +105,7 @@ class Load:
                 slots[name] = _placeholder(name, (), torch.uint8)
                 continue
             require_dense(name, tensor)
-            if (identity := _identity(tensor)) not in tied:
+            if (identity := tie_key(tensor)) not in tied:
                 slot = _placeholder(name, self._stored_shape(name, tensor), tensor.dtype)
                 is_for_gpu = tensor.is_cuda and (self.assign or (_copy.is_plain(tensor) and not self._is_open(name)))
                 tied[identity] = slot.to(str(tensor.device)) if is_for_gpu else slot
@@ -294,11 +294,12 @@ def _without(names: Iterable[str], *others: Iterable[str]) -> list[str]:
     return [name for name in dict.fromkeys(names) if name not in excluded]
 
 
-def _identity(tensor: torch.Tensor) -> object:
+def tie_key(tensor: torch.Tensor) -> object:
     """Equal for tied tensors: the same object, or the same view of the same memory."""
     with contextlib.suppress(RuntimeError):  # Some tensors without memory refuse to give a pointer.
         if not tensor.is_meta and tensor.numel() > 0 and tensor.untyped_storage().data_ptr():
-            return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+            signs = tensor.is_conj(), tensor.is_neg()
+            return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), signs
     return id(tensor)
 
 

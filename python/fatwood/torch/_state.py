@@ -11,7 +11,7 @@ from fatwood import _native, _store
 from fatwood._errors import InvalidValueError
 from fatwood._state_dict import StateDict
 from fatwood.torch._allocator import Allocator
-from fatwood.torch._load import Load
+from fatwood.torch._load import Load, tie_key
 from fatwood.torch._tree import ModuleTree, require_dense, state_of
 
 if TYPE_CHECKING:
@@ -32,8 +32,9 @@ def save_model(
     if options.get("layout") == "burn":
         _refuse_parametrizations(state)
     # A misaligned tensor is copied, so a tied one is imported only once.
-    imported = {key: _native.from_dlpack(tensor) for key, tensor in {id(one): one for one in state.values()}.items()}
-    slots = {name: imported[id(tensor)] for name, tensor in state.items()}
+    keys = {name: tie_key(tensor) for name, tensor in state.items()}
+    imported = {key: _native.from_dlpack(state[name]) for key, name in {k: name for name, k in keys.items()}.items()}
+    slots = {name: imported[key] for name, key in keys.items()}
     _store.warn(
         _store.for_saving(path, options).write(_native.Contents.of_module(ModuleTree(model, slots, kinds))),
         stacklevel=2,

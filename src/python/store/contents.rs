@@ -7,11 +7,13 @@ use super::labels;
 use super::module::ModuleDescription;
 use super::snapshot::{PySnapshot, unwrap_all};
 use crate::formats::Labels;
+use crate::prelude::*;
 use crate::python::errors::{about_tensor, type_error};
 use crate::python::interop::numpy::describe_swapped;
 use crate::python::tensor::PyTensor;
 use crate::python::tensor::factory::borrow;
 use crate::store::{Contents, ModuleTree};
+use crate::tensor::Foreign;
 use crate::{LayoutMap, TensorSnapshot};
 
 /// The tensors and labels for one call, which takes them and leaves this empty.
@@ -38,10 +40,17 @@ impl PyContents {
         layout: Option<LayoutMap>,
     ) -> PyResult<Self> {
         let mut snapshots = Vec::with_capacity(tensors.cast::<PyDict>().map_or(0, PyDictMethods::len));
-        labels::each_entry("the state", tensors, |name, value| {
-            snapshots.push(snapshot_of(name, value).map_err(|error| about_tensor(value.py(), error, name))?);
+        // A big-endian array's snapshot is a closure, which keeps the array alive, and which its other names must share.
+        let mut closures = HashMap::<usize, TensorSnapshot>::default();
+        let add = |name: &str, value: &Bound<'_, PyAny>| {
+            let mut snapshot = snapshot_of(name, value).map_err(|error| about_tensor(value.py(), error, name))?;
+            if !value.is_instance_of::<PyTensor>() && describe_swapped(value)?.is_some() {
+                snapshot = closures.entry(value.as_ptr().addr()).or_insert(snapshot).clone().with_path(name);
+            }
+            snapshots.push(snapshot);
             Ok(())
-        })?;
+        };
+        Foreign::keeping_ties(|| labels::each_entry("the state", tensors, add))?;
         let metadata = labels::strings("metadata", metadata)?.into_iter().collect();
         Ok(Self(Contents::labelled(
             snapshots,
@@ -50,7 +59,7 @@ impl PyContents {
     }
 }
 
-fn snapshot_of(name: &str, value: &Bound<'_, PyAny>) -> PyResult<TensorSnapshot> {
+pub(super) fn snapshot_of(name: &str, value: &Bound<'_, PyAny>) -> PyResult<TensorSnapshot> {
     if let Ok(tensor) = value.cast::<PyTensor>() {
         return Ok(TensorSnapshot::from_tensor(name, &tensor.get().0));
     }

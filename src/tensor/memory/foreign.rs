@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use crate::error::{Result, bail};
+use crate::prelude::*;
 use crate::tensor::{Array, DType, Device, Geometry, Shape, Storage, StorageKind, Strides, Value, byte_len};
 
 /// Another library's description of an array.
@@ -19,7 +20,28 @@ pub(crate) struct Foreign {
     pub device: Device,
 }
 
+/// The aligned copies that have been made, by the address, dtype and view of the bytes that they were made of. Each
+/// keeps those bytes alive, so that no other array can get their address.
+type Copies = HashMap<(usize, DType, Geometry), (Storage, Array)>;
+
+thread_local! {
+    /// `None` outside of [`Foreign::keeping_ties`].
+    static COPIES: RefCell<Option<Copies>> = const { RefCell::new(None) };
+}
+
 impl Foreign {
+    /// Runs `work`, during which misaligned arrays over the same elements get one copy, and so stay tied.
+    pub fn keeping_ties<T>(work: impl FnOnce() -> T) -> T {
+        struct Restore(Option<Copies>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                COPIES.replace(self.0.take());
+            }
+        }
+        let _outer = Restore(COPIES.replace(Some(Copies::default())));
+        work()
+    }
+
     /// An array over the same memory, or a copy if the elements are not aligned.
     ///
     /// # Safety
@@ -62,9 +84,15 @@ impl Foreign {
         let mut elements = bytes.clone();
         elements.remove(bytes.rank() - 1);
         if !is_aligned {
-            let source = Array::new(storage, DType::U8, &[len as usize])?.view(bytes)?;
+            let key = (data.addr(), dtype, bytes.clone());
+            if let Some(known) = COPIES.with_borrow(|copies| Some(copies.as_ref()?.get(&key)?.1.clone())) {
+                return Ok(known);
+            }
+            let source = Array::new(storage.clone(), DType::U8, &[len as usize])?.view(bytes)?;
             let copy = Array::build(dtype, &elements.shape, |target| source.read_all(DType::U8, target))?;
-            return Value::Dense(copy).on(device)?.as_array();
+            let copy = Value::Dense(copy).on(device)?.as_array()?;
+            COPIES.with_borrow_mut(|copies| copies.as_mut().map(|copies| copies.insert(key, (storage, copy.clone()))));
+            return Ok(copy);
         }
         elements.strides.iter_mut().chain([&mut elements.offset]).for_each(|distance| *distance /= size as isize);
         Array::new(storage, dtype, &[len as usize / size])?.view(elements)

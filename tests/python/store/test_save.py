@@ -187,3 +187,13 @@ def test_the_writer_needs_under_64_mib(path, state):
     """
     assert int(run_python(code, path)) < 64 * 1024
     assert path.stat().st_size > 128 << 20
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f4"])
+def test_an_array_that_must_be_copied_is_stored_once_under_two_names(dtype, path):
+    array = np.frombuffer(b"\0" + np.arange(10_000, dtype=dtype).tobytes(), dtype, offset=1)
+    other = np.frombuffer(array.base, dtype, 100, offset=1)
+    fw.save({"a": array, "b": array, "other": other}, path)
+    state = fw.load(path)
+    assert state["a"] is state["b"]
+    assert (state["b"].tolist(), state["other"].tolist()) == (array.tolist(), other.tolist())
