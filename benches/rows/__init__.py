@@ -5,7 +5,21 @@ from dataclasses import replace
 from functools import partial
 
 from benches.harness import Row
-from benches.rows import cold, exported, forward, fresh, imports, load, ranks, runtimes, save, small, start, transpose
+from benches.rows import (
+    cold,
+    drop_in,
+    exported,
+    forward,
+    fresh,
+    imports,
+    load,
+    ranks,
+    runtimes,
+    save,
+    small,
+    start,
+    transpose,
+)
 from benches.workspace import SUFFIXES, Dataset, Workspace
 
 # Each of these gives three rows: every library on its own format, all on a .safetensors file, and all on a .pt file.
@@ -44,6 +58,7 @@ OTHER_FORMATS: Rows = {
     **{f"safetensors-{name}": partial(_loading, name, "safetensors") for name in LOADS},
     **{f"pt-{name}": partial(_loading, name, "torch") for name in LOADS},
 }
+DROP_IN: Rows = {f"drop-in-{name}": row for name, row in drop_in.ROWS.items()}
 DISTRIBUTED: Rows = {
     "ranks-save": partial(ranks.save, durable=False),
     "ranks-save-fsync": partial(ranks.save, durable=True),
@@ -87,6 +102,7 @@ SECTIONS = {
     "Loading and saving": OWN_FORMATS,
     "A process's first load": FRESH,
     "Other formats": OTHER_FORMATS,
+    "In place of safetensors": DROP_IN,
     "Distributed checkpoints": DISTRIBUTED,
     "Running models": MODELS,
     "Exported models": EXPORTED,
