@@ -63,7 +63,14 @@ class Side:
 
     def reading(self, run: Callable[[], Any], expected: Arrays | None = None) -> Variant:
         expected = self.data.arrays if expected is None else expected
-        return Variant(self.library, self.framework, run, lambda found: checks.same_bits(found, expected))
+
+        def check(found: dict[str, Any]) -> None:
+            # Torch's slices are views with gaps, in both packages.
+            checks.same_bits(
+                {name: np.asarray(checks.as_array(one), order="C") for name, one in found.items()}, expected
+            )
+
+        return Variant(self.library, self.framework, run, check)
 
     def saving(self, save: Callable[[Path], object]) -> Variant:
         path = self.data.stem.with_name("saved.safetensors")

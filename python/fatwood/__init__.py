@@ -186,7 +186,7 @@ __all__ += [
     "pi", "set_grad_enabled", "short",
 ]  # fmt: skip
 
-_LAZY_MODULES = "amp autograd backends compiler distributed fx jit linalg onnx special torch utils".split()
+_LAZY_MODULES = "amp autograd backends compiler distributed fx jit linalg onnx safetensors special torch utils".split()
 _LAZY_NAMES = {
     name: module
     for module, names in {
@@ -212,6 +212,7 @@ if TYPE_CHECKING:
     from fatwood import jit as jit
     from fatwood import linalg as linalg
     from fatwood import onnx as onnx
+    from fatwood import safetensors as safetensors
     from fatwood import special as special
     from fatwood import torch as torch
     from fatwood import utils as utils

@@ -10,7 +10,7 @@ mod numpy;
 #[cfg(feature = "std")]
 mod pytorch;
 #[cfg(feature = "std")]
-mod safetensors;
+pub(crate) mod safetensors;
 #[cfg(feature = "std")]
 pub(crate) mod shards;
 

@@ -52,6 +52,10 @@ mod _native {
         store::module::{apply, collect, move_module},
         store::remap::PyKeyRemapper,
         store::report::{PyApplyResult, PyMismatch, PyVerification},
+        store::safetensors::{
+            PySafetensorsFile, deserialize_safetensors, safetensors_dtypes, save_safetensors, serialize_safetensors,
+            spell_for_safetensors,
+        },
         store::snapshot::{PySnapshot, fill},
         tensor::PyTensor,
         tensor::allocator::with_allocator,

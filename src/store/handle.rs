@@ -59,7 +59,7 @@ impl Clone for Store {
 }
 
 impl Store {
-    fn at(location: Location) -> Self {
+    pub(super) fn at(location: Location) -> Self {
         Self {
             location,
             options: Options::default(),
@@ -156,8 +156,11 @@ impl Store {
     pub fn get_snapshot(&self, name: &str) -> Result<Option<TensorSnapshot>> {
         let listing = self.listing()?;
         listing.check_devices(&self.options.devices)?;
-        let snapshot = |position| Ok(self.with_ticket(&listing, position, self.snapshot_at(&listing, position)?));
-        listing.find(name).map(snapshot).transpose()
+        listing.find(name).map(|position| self.ticketed_snapshot(&listing, position)).transpose()
+    }
+
+    pub(super) fn ticketed_snapshot(&self, listing: &Arc<Listing>, position: u32) -> Result<TensorSnapshot> {
+        Ok(self.with_ticket(listing, position, self.snapshot_at(listing, position)?))
     }
 
     fn snapshot_at(&self, listing: &Listing, position: u32) -> Result<TensorSnapshot> {

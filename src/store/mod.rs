@@ -13,6 +13,8 @@ mod names;
 mod open;
 mod options;
 mod read;
+#[cfg(feature = "python")]
+pub(crate) mod safetensors;
 mod save;
 mod snapshot;
 mod state_dict;

@@ -18,6 +18,7 @@ from fatwood._typing import (
     Filter,
     Layout,
     LayoutName,
+    Path,
     Remap,
     TensorLike,
 )
@@ -38,6 +39,7 @@ __all__ = [
     "Mismatch",
     "Parameter",
     "PathFilter",
+    "SafetensorsFile",
     "Store",
     "Switch",
     "Tensor",
@@ -48,6 +50,7 @@ __all__ = [
     "apply",
     "arange",
     "collect",
+    "deserialize_safetensors",
     "device_count",
     "fill",
     "from_dlpack",
@@ -68,10 +71,14 @@ __all__ = [
     "rand",
     "randn",
     "require_memory",
+    "safetensors_dtypes",
+    "save_safetensors",
+    "serialize_safetensors",
     "set_gradient_guard",
     "set_metaclass",
     "set_num_threads",
     "simd_levels",
+    "spell_for_safetensors",
     "stored_by_columns",
     "swap_torch_scope",
     "synchronize",
@@ -523,6 +530,27 @@ class Contents:
     def of_mapping(
         tensors: Mapping[str, Any], metadata: Mapping[str, str], scalars: Mapping[str, float], layout: Layout | None
     ) -> Contents: ...
+
+@final
+class SafetensorsFile:
+    @staticmethod
+    def open(path: Path, maps: bool, shares: bool, device: DeviceLike | None) -> SafetensorsFile: ...
+    @staticmethod
+    def from_bytes(data: BytesLike) -> SafetensorsFile: ...
+    def keys(self) -> list[str]: ...
+    def offset_keys(self) -> list[str]: ...
+    def metadata(self) -> dict[str, str] | None: ...
+    def describe(self, name: str) -> tuple[str, list[int]]: ...
+    def tensor(self, name: str) -> Tensor: ...
+    def tensors(self, checks_views: bool = False) -> dict[str, Tensor]: ...
+    def slice(self, name: str, key: object) -> Tensor: ...
+    def slice_for_torch(self, name: str, key: object) -> Tensor | None: ...
+
+def deserialize_safetensors(data: BytesLike) -> list[tuple[str, dict[str, Any]]]: ...
+def serialize_safetensors(tensors: dict[str, Any], metadata: dict[str, str] | None) -> bytes: ...
+def save_safetensors(tensors: dict[str, Any], path: Path, metadata: dict[str, str] | None) -> None: ...
+def spell_for_safetensors(dtype: str, shape: Sequence[int]) -> tuple[str, list[int]]: ...
+def safetensors_dtypes() -> list[tuple[str, str]]: ...
 
 @final
 class Captured: ...

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -17,15 +18,12 @@ class Allocator:
     """Gives each new tensor on a GPU a storage of its own, and knows it again by its address."""
 
     def __init__(self) -> None:
-        self._blocks: dict[int, torch.Tensor] = {}
+        # Our tensors own the blocks, so an allocator that outlives its loads keeps no memory.
+        self._blocks: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
 
     def run(self, work: Callable[[], T]) -> T:
         """Calls `work`, whose loads allocate here. A failure leaves nothing allocated."""
-        try:
-            return _native.with_allocator(self._allocate, work)
-        except BaseException:
-            self._blocks.clear()
-            raise
+        return _native.with_allocator(self._allocate, work)
 
     def _allocate(self, index: int, lengths: list[int]) -> tuple[list[tuple[int, torch.Tensor]], int]:
         with torch.cuda.device(index):

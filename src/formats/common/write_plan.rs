@@ -36,6 +36,8 @@ pub(in crate::formats) struct Placement {
 /// Where all the tensors go.
 pub(in crate::formats) struct Placements {
     pub each: Vec<Placement>,
+    /// The positions of the tensors that have bytes of their own, in the order of those.
+    pub order: Vec<usize>,
     /// The positions, in the order of the names.
     pub by_name: Vec<usize>,
     pub chunks: usize,
@@ -63,7 +65,14 @@ pub(crate) struct WritePlan {
 
 impl WritePlan {
     pub fn new(format: Format, tensors: &[TensorToWrite<'_>], labels: &Labels) -> Result<Self> {
-        let writer = format.try_writer()?;
+        Self::with_writer(format.try_writer()?, tensors, labels)
+    }
+
+    pub(in crate::formats) fn with_writer(
+        writer: &'static FormatWriter,
+        tensors: &[TensorToWrite<'_>],
+        labels: &Labels,
+    ) -> Result<Self> {
         if tensors.len() > MAX_TENSORS {
             return Err(err!(Limit, "{} tensors are more than the limit of {MAX_TENSORS} in one file", tensors.len())
                 .with_values(MAX_TENSORS, tensors.len()));
@@ -79,7 +88,7 @@ impl WritePlan {
         let lens = tensors.iter().map(len).collect::<Result<Vec<_>>>()?;
         let mut order: Vec<_> = (0..tensors.len()).filter(|&position| tensors[position].leader == position).collect();
         (writer.reorder)(&mut order, tensors, &lens);
-        let placements = Placements::new(tensors, &lens, &order, writer.alignment)?;
+        let placements = Placements::new(tensors, &lens, order, writer.alignment)?;
         let head = (writer.write_head)(tensors, &placements, labels)?;
         if head.bytes.len() > MAX_INDEX_BYTES {
             return Err(err!(
@@ -90,7 +99,8 @@ impl WritePlan {
             .with_values(MAX_INDEX_BYTES, head.bytes.len()));
         }
         let warnings = (writer.warnings)(&head, &placements);
-        Ok(Self { writer, head, placements: placements.each, data_len: placements.data_len, order, warnings })
+        let Placements { each, order, data_len, .. } = placements;
+        Ok(Self { writer, head, placements: each, data_len, order, warnings })
     }
 
     pub fn file_len(&self) -> u64 {
@@ -117,9 +127,9 @@ impl WritePlan {
 }
 
 impl Placements {
-    fn new(tensors: &[TensorToWrite<'_>], lens: &[usize], order: &[usize], alignment: u64) -> Result<Self> {
+    fn new(tensors: &[TensorToWrite<'_>], lens: &[usize], order: Vec<usize>, alignment: u64) -> Result<Self> {
         let (mut each, mut data_len) = (vec![Placement::default(); tensors.len()], 0u64);
-        for &position in order {
+        for &position in &order {
             let (offset, len) = (data_len.next_multiple_of(alignment), lens[position]);
             data_len = offset + len as u64;
             // A checksum takes at most 16 bytes, as hexadecimal digits.
@@ -142,6 +152,6 @@ impl Placements {
             chunks += each[position].len.div_ceil(CHUNK);
         }
         tensors.iter().enumerate().for_each(|(position, tensor)| each[position] = each[tensor.leader]);
-        Ok(Self { each, by_name, chunks, data_len })
+        Ok(Self { each, order, by_name, chunks, data_len })
     }
 }

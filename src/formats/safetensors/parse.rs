@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::{Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
 
-use super::{DTYPES, HEADER, METADATA, record};
+use super::{DTYPES, HEADER, METADATA, padding, record};
 use crate::error::{Error, Remedy, Result, err};
 use crate::formats::common::head::index_end;
 use crate::formats::common::json::{JsonObject, JsonStr, parse_error};
@@ -40,11 +40,13 @@ pub(in crate::formats) fn read_index_at(
         return Err(too_many_tensors(count));
     }
     let index_checksum = record::read_index_checksum(&text, verify)?;
+    let padding = padding::read(&text, verify)?;
+    let text = &text[..padding.as_ref().map_or(text.len(), |padding| padding.json_len)];
 
     // One check of the whole is quicker than the parser's of each string.
     let invalid = |why: String| Error::Format(format!("the index is not valid: {why}"));
     let mut parser =
-        serde_json::Deserializer::from_str(str::from_utf8(&text).map_err(|error| invalid(error.to_string()))?);
+        serde_json::Deserializer::from_str(str::from_utf8(text).map_err(|error| invalid(error.to_string()))?);
     let mut visitor = IndexVisitor { index: Index::new(Format::Safetensors, source), failure: None };
     // A description usually takes about 100 bytes, and growing these would copy them again and again.
     let (index, expected) = (&mut visitor.index, (text.len() / 64).min(1 << 16));
@@ -65,6 +67,9 @@ pub(in crate::formats) fn read_index_at(
         index.labels.layout = Layout::PyTorch.into();
     }
     record::apply(&mut index, index_checksum)?;
+    if let Some(padding) = padding {
+        index.set_checksums(padding::CHUNK_LEN, padding.checksums, padding.index_checksum)?;
+    }
     Ok(index)
 }
 
@@ -143,6 +148,7 @@ impl<'a> Visitor<'a> for &mut IndexVisitor {
             if name == METADATA {
                 // Our own three keys come on top.
                 let members: Option<JsonObject<'_, String, { MAX_LABELS + 3 }>> = entries.next_value()?;
+                self.index.has_empty_metadata = members.as_ref().is_some_and(JsonObject::is_empty);
                 let metadata = &mut self.index.labels.metadata;
                 metadata
                     .extend(members.unwrap_or_default().0.into_iter().map(|(JsonStr(key), text)| (key.into(), text)));

@@ -9,7 +9,7 @@ use crate::formats::{Labels, TensorToWrite};
 use crate::tensor::{DType, Shape};
 
 /// What the data starts at a multiple of. JAX shares only memory that is aligned so.
-const DATA_ALIGNMENT: usize = 64;
+pub(super) const DATA_ALIGNMENT: usize = 64;
 /// The longest index that the official library reads.
 const OFFICIAL_LIMIT: usize = 100_000_000;
 
@@ -20,9 +20,9 @@ struct WrittenTensorInfo<'a> {
     data_offsets: [u64; 2],
 }
 
-/// The dtype and the shape as the file spells them.
-fn dtype_and_shape(tensor: &TensorToWrite<'_>) -> Result<(&'static str, Shape)> {
-    let (dtype, mut shape) = (tensor.encoding.dtype()?, Shape::from_slice(tensor.shape));
+/// A dtype and a shape as a file spells them.
+pub(crate) fn spell(dtype: DType, shape: &[usize]) -> Result<(&'static str, Shape)> {
+    let mut shape = Shape::from_slice(shape);
     let Some((name, _)) = DTYPES.iter().find(|(_, known)| *known == dtype) else {
         return Err(match dtype == DType::Quantized {
             true => err!(Type, "safetensors has no quantized tensors").with_remedy(Remedy::DequantizeOrUseBurnpack),
@@ -32,7 +32,7 @@ fn dtype_and_shape(tensor: &TensorToWrite<'_>) -> Result<(&'static str, Shape)> 
     if let Some(bits) = dtype.packed_bits() {
         match shape.last_mut() {
             Some(row) if row.checked_mul(8).is_some_and(|row| row.is_multiple_of(bits)) => *row = *row * 8 / bits,
-            _ => bail!(Value, "the rows of shape {:?} are no whole number of {bits}-bit numbers", tensor.shape),
+            _ => bail!(Value, "the rows of shape {shape:?} are no whole number of {bits}-bit numbers"),
         }
     }
     Ok((name, shape))
@@ -43,7 +43,7 @@ pub(super) fn check(tensor: &TensorToWrite<'_>) -> Result<()> {
     if tensor.name == METADATA {
         bail!(Value, "safetensors keeps this name for its metadata");
     }
-    dtype_and_shape(tensor).map(drop)
+    spell(tensor.encoding.dtype()?, tensor.shape).map(drop)
 }
 
 /// The format allows no padding. So where a tensor would be misaligned, those of odd lengths move to the end.
@@ -60,23 +60,25 @@ pub(super) fn reorder(order: &mut [usize], tensors: &[TensorToWrite<'_>], lens: 
 }
 
 pub(super) fn write_head(tensors: &[TensorToWrite<'_>], placements: &Placements, labels: &Labels) -> Result<Head> {
-    let unwritable = |error| Error::Value(format!("the index cannot be written: {error}"));
     let mut bytes = vec![0; HEADER];
     let checksums_at = record::write(&mut bytes, tensors, labels, placements.chunks).map_err(unwritable)?;
     for (key, text) in labels.metadata.iter().filter(|(key, _)| !record::is_reserved(key)) {
-        add_member(&mut bytes, key, text).map_err(unwritable)?;
+        add_member(&mut bytes, key, text)?;
     }
     bytes.push(b'}');
     for (position, tensor) in tensors.iter().enumerate().filter(|(position, tensor)| tensor.leader == *position) {
-        let ((dtype, shape), Placement { offset, len, .. }) = (dtype_and_shape(tensor)?, placements.each[position]);
-        let description = WrittenTensorInfo { dtype, shape: &shape, data_offsets: [offset, offset + len as u64] };
-        add_member(&mut bytes, tensor.name, &description).map_err(unwritable)?;
+        add_tensor(&mut bytes, tensor, placements.each[position])?;
     }
     bytes.push(b'}');
-    bytes.resize(bytes.len().next_multiple_of(DATA_ALIGNMENT), b' ');
+    Ok(finish_head(bytes, DATA_ALIGNMENT, checksums_at))
+}
+
+/// Pads a header and its index to a multiple of `alignment`, and fills in the header.
+pub(super) fn finish_head(mut bytes: Vec<u8>, alignment: usize, checksums_at: usize) -> Head {
+    bytes.resize(bytes.len().next_multiple_of(alignment), b' ');
     let len = bytes.len() - HEADER;
     bytes[..HEADER].copy_from_slice(&(len as u64).to_le_bytes());
-    Ok(Head { data_start: bytes.len() as u64, bytes, checksums_at })
+    Head { data_start: bytes.len() as u64, bytes, checksums_at }
 }
 
 /// A warning if the official library will not read the file.
@@ -91,10 +93,25 @@ pub(super) fn warnings(head: &Head, _: &Placements) -> Vec<String> {
     warning.into_iter().collect()
 }
 
-/// Adds to a JSON object that has a member already.
-fn add_member(json: &mut Vec<u8>, key: &str, value: &impl Serialize) -> serde_json::Result<()> {
-    json.push(b',');
-    serde_json::to_writer(&mut *json, key)?;
+pub(super) fn add_tensor(json: &mut Vec<u8>, tensor: &TensorToWrite<'_>, placement: Placement) -> Result<()> {
+    let ((dtype, shape), Placement { offset, len, .. }) = (spell(tensor.encoding.dtype()?, tensor.shape)?, placement);
+    add_member(
+        json,
+        tensor.name,
+        &WrittenTensorInfo { dtype, shape: &shape, data_offsets: [offset, offset + len as u64] },
+    )
+}
+
+/// Adds to the JSON object that `json` ends in.
+pub(super) fn add_member(json: &mut Vec<u8>, key: &str, value: &impl Serialize) -> Result<()> {
+    if !json.ends_with(b"{") {
+        json.push(b',');
+    }
+    serde_json::to_writer(&mut *json, key).map_err(unwritable)?;
     json.push(b':');
-    serde_json::to_writer(json, value)
+    serde_json::to_writer(json, value).map_err(unwritable)
+}
+
+fn unwritable(error: serde_json::Error) -> Error {
+    Error::Value(format!("the index cannot be written: {error}"))
 }

@@ -57,7 +57,7 @@ impl PyStore {
 }
 
 /// Issues a Python warning, which the caller's filters may turn into an exception.
-fn warn(message: &str) -> Result<()> {
+pub(super) fn warn(message: &str) -> Result<()> {
     Ok(Python::attach(|py| py.import("fatwood._store")?.call_method1("warn_caller", (message,)).map(drop))?)
 }
 

@@ -9,5 +9,6 @@ pub(super) mod module;
 pub(super) mod remap;
 mod remote;
 pub(super) mod report;
+pub(super) mod safetensors;
 pub(super) mod snapshot;
 mod tools;

@@ -1,7 +1,8 @@
 //! Converts the key of `tensor[key]`.
 
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyEllipsis, PyInt, PyList, PyRange, PySlice, PyTuple};
+use pyo3::types::{PyBool, PyEllipsis, PyInt, PyList, PyRange, PySlice, PyString, PyTuple};
 
 use super::factory::try_borrow;
 use super::nested::from_nested;
@@ -62,13 +63,15 @@ fn subscript(entry: &Bound<'_, PyAny>) -> PyResult<Subscript> {
     if !entry.is_instance_of::<PySlice>() {
         return position(entry).map(Subscript::At);
     }
-    let bound = |name: &str| {
+    let bound = |name: &Bound<'_, PyString>| {
         Some(entry.getattr(name))
             .filter(|bound| !bound.as_ref().is_ok_and(|bound| bound.is_none()))
             .map(|bound| bound.and_then(|bound| position(&bound).or_else(|_| bound.extract())))
             .transpose()
     };
-    Ok(Subscript::Range { start: bound("start")?, end: bound("stop")?, step: bound("step")?.unwrap_or(1) })
+    let py = entry.py();
+    let (start, end) = (bound(intern!(py, "start"))?, bound(intern!(py, "stop"))?);
+    Ok(Subscript::Range { start, end, step: bound(intern!(py, "step"))?.unwrap_or(1) })
 }
 
 /// An integer. One that overflows is clamped, which leaves it out of range for any tensor.

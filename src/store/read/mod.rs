@@ -26,6 +26,8 @@ mod views;
 
 pub(crate) use ahead::{ReadAhead, Ticket};
 pub(crate) use budget::BLOCK;
+#[cfg(feature = "python")]
+pub(crate) use execute::read_small;
 pub(crate) use execute::verify;
 pub(crate) use overlap::find_overlaps;
 pub(crate) use two_pass::{is_cheap_to_repeat, is_worth_staging};

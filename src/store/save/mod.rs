@@ -22,3 +22,5 @@ pub(crate) use capture::Captured;
 #[cfg(feature = "python")]
 pub(crate) use contents::collect;
 pub(crate) use contents::{Contents, layout_of};
+#[cfg(feature = "python")]
+pub(crate) use writer::Writer;

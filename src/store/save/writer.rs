@@ -66,6 +66,20 @@ impl<'a> Writer<'a> {
         Ok(writer)
     }
 
+    /// A writer for the file that `plan` lays out, in which tied names each get bytes of their own.
+    #[cfg(feature = "python")]
+    pub fn untied(
+        snapshots: &'a [TensorSnapshot],
+        plan: impl FnOnce(&[TensorToWrite<'_>]) -> Result<WritePlan>,
+    ) -> Result<Self> {
+        let planned = |(leader, snapshot): (usize, &'a TensorSnapshot)| {
+            let encoding = Encoding::plain(snapshot.lazy().encoding.dtype()?);
+            Ok(TensorToWrite { name: snapshot.full_path(), encoding, shape: snapshot.shape(), id: None, leader })
+        };
+        let tensors = snapshots.iter().enumerate().map(planned).collect::<Result<Vec<_>>>()?;
+        Ok(Self { plan: plan(&tensors)?, snapshots, tensors })
+    }
+
     fn dialect_warning(&self) -> Option<String> {
         let dialect = |encoding: &Encoding| match encoding {
             Encoding::Quantized(format) => Some(format.scheme.dialect()),

@@ -33,6 +33,7 @@ impl Index {
             order: Vec::new(),
             checksums: Vec::new(),
             labels: Labels::default(),
+            has_empty_metadata: false,
             ignored: Vec::new(),
             absent: Vec::new(),
         }

@@ -57,6 +57,8 @@ pub(crate) struct Index {
     /// The checksums of all chunks.
     pub(in crate::formats) checksums: Vec<u64>,
     pub labels: Labels,
+    /// Whether a safetensors file has a map of metadata with nothing in it, which its library tells from none.
+    pub has_empty_metadata: bool,
     /// All that the file holds, and that is neither a tensor nor a label.
     pub ignored: Vec<Ignored>,
     /// The tensors that an index of shards lists and their shards lack. Each has an unreadable entry.

@@ -1,0 +1,232 @@
+//! An open safetensors file, which gives its tensors by name.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::error::{Remedy, Result, err};
+use crate::formats::{Format, safetensors};
+use crate::io::Source;
+use crate::parallel::ForkSafeLock;
+use crate::store::open::{Checkpoint, Location, ReadPolicy, stored_dtype};
+use crate::store::read::{self, Usage};
+use crate::store::{Store, TensorSnapshot};
+use crate::tensor::{Array, DType, Device, Encoding, Role, Shape, Subscript, Tensor, Value};
+
+/// Where the tensors that a file gives have their memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// In one private mapping of the file, where that can be had. They are checked late.
+    View,
+    /// In memory of their own. Slices are copied from a mapping, so that each chunk is checked only once.
+    Copy,
+    /// In memory of their own, and nothing is mapped.
+    Read,
+    /// On a GPU.
+    Upload(Device),
+}
+
+/// A tensor of up to this many bytes is read whole, even for a slice.
+const SMALL: usize = 32 << 10;
+
+/// By position in the index: a view of the entry, if it can have one.
+type Views = Arc<[Option<Value>]>;
+
+pub(crate) struct SafetensorsFile {
+    store: Store,
+    checkpoint: Arc<Checkpoint>,
+    access: Access,
+    views: ForkSafeLock<Option<Views>>,
+}
+
+fn tensor_of(value: Value) -> Tensor {
+    Tensor::assemble(value, Role::Plain, None, false)
+}
+
+impl SafetensorsFile {
+    pub fn open(source: Source, access: Access) -> Result<Self> {
+        let store = Store::at(Location::Open(Arc::new(source)));
+        let store = match access {
+            Access::View | Access::Copy | Access::Read => store.zero_copy(false),
+            Access::Upload(device) => store.device(device),
+        };
+        let checkpoint = store.listing()?.checkpoint.clone();
+        let format = checkpoint.index.format;
+        if format != Format::Safetensors {
+            return Err(err!(Format, "this file's format is {format}, not safetensors")
+                .with_values(Format::Safetensors.name(), format.name())
+                .about_file(checkpoint.name())
+                .with_remedy(Remedy::advice("fatwood.load reads it")));
+        }
+        Ok(Self { store, checkpoint, access, views: ForkSafeLock::default() })
+    }
+
+    /// The metadata, or `None` if the file has none. Our own keys do not count.
+    pub fn metadata(&self) -> Option<&BTreeMap<String, String>> {
+        let index = &self.checkpoint.index;
+        Some(&index.labels.metadata).filter(|metadata| !metadata.is_empty() || index.has_empty_metadata)
+    }
+
+    /// The positions of the tensors that the JSON lists, in the order of their names. Tied names are only in our record.
+    pub fn by_name(&self) -> impl Iterator<Item = u32> {
+        let index = &self.checkpoint.index;
+        (0..index.order().len() as u32).filter(|&position| index.leader(position) == position)
+    }
+
+    /// The same in the order of their data.
+    pub fn by_offset(&self) -> Vec<u32> {
+        let index = &self.checkpoint.index;
+        let mut order = index.order().to_vec();
+        order.retain(|&position| index.leader(position) == position);
+        order.sort_by_key(|&position| (index.entry(position).bytes.start, index.entry(position).bytes.end));
+        order
+    }
+
+    pub fn find(&self, name: &str) -> Result<u32> {
+        let index = &self.checkpoint.index;
+        let found = index.find(name).filter(|&position| index.leader(position) == position);
+        found.ok_or_else(|| err!(Value, "File does not contain tensor {name}").with_tensor(name))
+    }
+
+    pub fn name(&self, position: u32) -> &str {
+        self.checkpoint.index.name(self.checkpoint.index.entry(position))
+    }
+
+    pub fn shape(&self, position: u32) -> &[usize] {
+        self.checkpoint.index.shape(self.checkpoint.index.entry(position))
+    }
+
+    pub fn dtype(&self, position: u32) -> Result<DType> {
+        let dtype = self.checkpoint.index.entry(position).encoding.dtype();
+        dtype.map_err(|error| error.about_tensor(self.name(position)).about_file(self.checkpoint.name()))
+    }
+
+    /// The dtype and the shape as the file spells them.
+    pub fn describe(&self, position: u32) -> Result<(&'static str, Shape)> {
+        safetensors::spell(self.dtype(position)?, self.shape(position))
+    }
+
+    pub fn data_len(&self, position: u32) -> usize {
+        self.checkpoint.index.entry(position).len()
+    }
+
+    /// About how many bytes it may have to wait for to give the tensor at `position`.
+    pub fn cost(&self, position: u32) -> usize {
+        match self.access {
+            Access::View | Access::Copy | Access::Read => self.data_len(position),
+            // It reads ahead.
+            Access::Upload(_) => usize::MAX,
+        }
+    }
+
+    pub fn tensor(&self, position: u32) -> Result<Tensor> {
+        if let Some(value) = self.copy_if_small(position) {
+            return Ok(tensor_of(value));
+        }
+        match self.access {
+            Access::View | Access::Copy | Access::Read => Ok(self.tensors(&[position], false)?.swap_remove(0)),
+            Access::Upload(_) => self.snapshot(position)?.to_tensor(),
+        }
+    }
+
+    /// With `checks_views`, even those that are not copied are checked now.
+    pub fn tensors(&self, positions: &[u32], checks_views: bool) -> Result<Vec<Tensor>> {
+        positions.iter().try_for_each(|&position| self.dtype(position).map(drop))?;
+        let values: Vec<_> = match self.access {
+            Access::View => {
+                let views = self.views()?;
+                let view = |&position: &u32| views[position as usize].as_ref();
+                let others: Vec<_> = positions.iter().filter(|position| view(position).is_none()).copied().collect();
+                let mut others = self.read(&others)?.into_iter();
+                positions.iter().filter_map(|position| view(position).cloned().or_else(|| others.next())).collect()
+            }
+            Access::Copy | Access::Read => self.read(positions)?,
+            Access::Upload(_) => {
+                let snapshots = positions.iter().map(|&position| self.snapshot(position));
+                read::values(&snapshots.collect::<Result<Vec<_>>>()?.iter().collect::<Vec<_>>(), Usage::Keep, None)?
+            }
+        };
+        if checks_views {
+            values.iter().try_for_each(Value::check)?;
+        }
+        Ok(values.into_iter().map(tensor_of).collect())
+    }
+
+    /// A part of the tensor at `position`. Only the chunks that hold it are read.
+    pub fn slice(&self, position: u32, subscripts: &[Subscript]) -> Result<Tensor> {
+        if let Some(value) = self.copy_if_small(position) {
+            return tensor_of(value).slice(subscripts)?.content().make()?.copy().map(tensor_of);
+        }
+        let view = match self.access {
+            Access::View | Access::Copy => self.views()?[position as usize].clone(),
+            Access::Read | Access::Upload(_) => None,
+        };
+        let Some(view) = view else { return self.snapshot(position)?.slice(subscripts)?.to_tensor() };
+        let part = tensor_of(view).slice(subscripts)?;
+        if self.access == Access::View {
+            return Ok(part);
+        }
+        let copy = part.content().make()?.copy();
+        self.checkpoint.root.check_unchanged().and(copy).map(tensor_of)
+    }
+
+    /// Reads the tensor at each position into the array beside it, which has its dtype and shape.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else may read or write the arrays' elements during the call.
+    pub unsafe fn fill(&self, targets: Vec<(u32, Array)>) -> Result<()> {
+        let pair = |(position, target)| Ok((self.snapshot(position)?, target));
+        let pairs = targets.into_iter().map(pair).collect::<Result<Vec<_>>>()?;
+        // SAFETY: the caller guarantees that nothing else uses the arrays.
+        unsafe { read::fill(&pairs) }
+    }
+
+    /// The tensor at `position`, if it is to be copied on the host, and the short way serves.
+    pub fn copy_if_small(&self, position: u32) -> Option<Value> {
+        if !matches!(self.access, Access::Copy | Access::Read) || self.data_len(position) > SMALL {
+            return None;
+        }
+        let dtype = self.dtype(position).ok()?;
+        self.checkpoint.value(position, dtype, read::read_small(&self.checkpoint, position)?, None).ok()
+    }
+
+    fn snapshot(&self, position: u32) -> Result<TensorSnapshot> {
+        self.store.ticketed_snapshot(&self.store.listing()?, position)
+    }
+
+    fn read(&self, positions: &[u32]) -> Result<Vec<Value>> {
+        self.entries(positions, false)
+    }
+
+    fn entries(&self, positions: &[u32], zero_copy: bool) -> Result<Vec<Value>> {
+        let policy = ReadPolicy { zero_copy: Some(zero_copy), ..ReadPolicy::default() };
+        let mut values = Vec::with_capacity(positions.len());
+        if !positions.is_empty() {
+            read::entries(&self.checkpoint, positions, policy, None, |value| values.push(value))?;
+        }
+        Ok(values)
+    }
+
+    /// The views of a file that is still as it was opened. All are made at once, which is far cheaper than one by one.
+    fn views(&self) -> Result<Views> {
+        self.checkpoint.root.check_unchanged()?;
+        if let Some(views) = self.views.get() {
+            return Ok(views);
+        }
+        let (checkpoint, index) = (&self.checkpoint, &self.checkpoint.index);
+        let is_viewable = |&position: &u32| {
+            let entry = index.entry(position);
+            // The views of a pipe's bytes would be read-only.
+            matches!(entry.encoding, Encoding::Dense(..))
+                && checkpoint.root.memory().is_none()
+                && checkpoint.should_view(position, stored_dtype(entry), ReadPolicy::default()).unwrap_or(false)
+        };
+        let viewable: Vec<_> = self.by_name().filter(is_viewable).collect();
+        let mut views = vec![None; index.order().len()];
+        // If the file cannot be mapped, its tensors are read.
+        for (&position, view) in viewable.iter().zip(self.entries(&viewable, true).unwrap_or_default()) {
+            views[position as usize] = Some(view);
+        }
+        Ok(self.views.with(|known| known.get_or_insert_with(|| views.into()).clone()))
+    }
+}
