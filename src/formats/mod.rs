@@ -6,6 +6,8 @@
 mod burnpack;
 mod common;
 #[cfg(feature = "std")]
+mod distributed;
+#[cfg(feature = "std")]
 mod numpy;
 #[cfg(feature = "std")]
 mod pytorch;
@@ -13,6 +15,8 @@ mod pytorch;
 pub(crate) mod safetensors;
 #[cfg(feature = "std")]
 pub(crate) mod shards;
+#[cfg(feature = "std")]
+mod torchscript;
 
 pub use common::index::{Layout, LayoutMap};
 
@@ -54,6 +58,28 @@ common::table::formats! {
         extensions: ["bin", "pt", "pth", "ckpt"],
         labels: [],
         readers: [pytorch::ZIP_READER, pytorch::LEGACY_READER, pytorch::TAR_READER],
+        writer: None,
+        feature: "std",
+    }
+    /// What `torch.jit.save` writes.
+    TorchScript {
+        name: "torchscript",
+        family: "PyTorch",
+        // It shares `.pt` with the row above, and a `.ptl` is usually an export beside the checkpoint.
+        extensions: [],
+        labels: [],
+        readers: [torchscript::READER],
+        writer: None,
+        feature: "std",
+    }
+    /// A folder that `torch.distributed.checkpoint` wrote with its own writer.
+    TorchDistributed {
+        name: "distcp",
+        family: "PyTorch",
+        // No single `.distcp` file is a checkpoint.
+        extensions: [],
+        labels: [],
+        readers: [distributed::READER],
         writer: None,
         feature: "std",
     }

@@ -21,7 +21,8 @@ static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(init: fatwood::set_num_threads(1).unwrap(), |bytes: &[u8]| {
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
-    let store = if text.starts_with(b"{") && bytes.get(8) != Some(&b'{') {
+    let is_distributed = bytes.windows(17).take(32).any(|text| text == b"torch.distributed");
+    let store = if is_distributed || text.starts_with(b"{") && bytes.get(8) != Some(&b'{') {
         std::fs::write(FOLDER.path().join("index.json"), bytes).unwrap();
         Store::from_file(FOLDER.path().join("index.json"))
     } else {

@@ -79,7 +79,7 @@ class Store(Mapping[str, TensorSnapshot]):
 
     @property
     def format(self) -> str:
-        """The file's format: "burnpack", "safetensors", "pytorch", "npz" or "npy"."""
+        """The file's format: "burnpack", "safetensors", "pytorch", "torchscript", "distcp", "npz" or "npy"."""
         return self._native.format()
 
     @property

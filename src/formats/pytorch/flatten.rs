@@ -6,7 +6,7 @@ use super::heap::{Heap, Item, Object};
 use super::left_out::{LeftOut, name_of};
 use super::tensor::PickledTensor;
 use crate::error::{Result, err};
-use crate::formats::{Entry, Labels};
+use crate::formats::{Entry, Ignored, Labels};
 use crate::limits::MAX_NESTING;
 use crate::prelude::*;
 
@@ -39,6 +39,25 @@ pub(super) fn flatten<'a>(
     root: Item,
     found: &mut dyn FnMut(&str, PickledTensor<'a>) -> Result<()>,
 ) -> Result<NonTensors> {
+    walk(heap, root, None, found)
+}
+
+/// The same for a `value` that was pickled apart from the state dict in which it has `name`. It gives what is left out.
+pub(in crate::formats) fn flatten_under<'a>(
+    heap: &Heap<'a>,
+    value: Item,
+    name: &str,
+    found: &mut dyn FnMut(&str, PickledTensor<'a>) -> Result<()>,
+) -> Result<Vec<Ignored>> {
+    walk(heap, value, Some(name), found).map(|others| others.left_out.finish(heap))
+}
+
+fn walk<'a>(
+    heap: &Heap<'a>,
+    root: Item,
+    name: Option<&str>,
+    found: &mut dyn FnMut(&str, PickledTensor<'a>) -> Result<()>,
+) -> Result<NonTensors> {
     let skip_until = vec![0; heap.objects.len()];
     let mut walk = Walk {
         heap,
@@ -46,8 +65,8 @@ pub(super) fn flatten<'a>(
         skip_until,
         round: 1,
         revisits: 0,
-        path: String::new(),
-        depth: 0,
+        path: name.unwrap_or_default().into(),
+        depth: usize::from(name.is_some()),
         unknown_depth: 0,
         is_in_opaque: false,
         is_in_module: false,

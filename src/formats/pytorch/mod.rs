@@ -9,7 +9,7 @@
 //! NumPy's arrays, and the tensors that a TPU saves as such, have their elements inside the pickle.
 
 pub(super) mod build;
-mod flatten;
+pub(super) mod flatten;
 pub(super) mod heap;
 pub(super) mod input;
 mod left_out;
@@ -26,7 +26,7 @@ use super::common::table::FormatReader;
 
 pub(super) const ZIP_READER: FormatReader = FormatReader::Zip {
     description: "a PyTorch checkpoint",
-    recognizes: |archive| zip::folder_in(archive).is_some(),
+    recognizes: |archive| zip::folder_in(archive).is_some() && !super::torchscript::recognizes(archive),
     read: zip::read,
 };
 

@@ -200,7 +200,7 @@ impl<'a> Heap<'a> {
     }
 
     /// The text that `item` is, if it is a `numpy.str_`, which is stored as UTF-32.
-    pub(super) fn numpy_text(&self, item: Item) -> Result<Option<String>> {
+    pub(in crate::formats) fn numpy_text(&self, item: Item) -> Result<Option<String>> {
         let Some((Descriptor { code: [b'U', digits @ ..], is_big_endian, .. }, Some(data))) = self.scalar_parts(item)
         else {
             return Ok(None);

@@ -5,7 +5,7 @@ use super::tensor::{PickledTensor, malformed};
 use crate::error::{Result, bail};
 use crate::tensor::{DType, Geometry, byte_len};
 
-const STORAGES: [(&str, DType); 19] = [
+const STORAGES: [(&str, DType); 28] = [
     ("Float", DType::F32),
     ("Half", DType::F16),
     ("BFloat16", DType::BF16),
@@ -20,6 +20,16 @@ const STORAGES: [(&str, DType); 19] = [
     ("ComplexDouble", DType::C128),
     ("Untyped", DType::U8),
     ("_Untyped", DType::U8),
+    // Only TorchScript has these.
+    ("UInt16", DType::U16),
+    ("UInt32", DType::U32),
+    ("UInt64", DType::U64),
+    ("Float8_e4m3fn", DType::F8E4M3),
+    ("Float8_e4m3fnuz", DType::F8E4M3Fnuz),
+    ("Float8_e5m2", DType::F8E5M2),
+    ("Float8_e5m2fnuz", DType::F8E5M2Fnuz),
+    ("Float8_e8m0fnu", DType::F8E8M0),
+    ("Float4_e2m1fn_x2", DType::F4E2M1x2),
     // Only the sizes of these matter.
     ("QInt8", DType::I8),
     ("QUInt8", DType::U8),

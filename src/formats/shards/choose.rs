@@ -4,18 +4,20 @@ use super::candidate::{Candidate, Form, Role};
 use super::unsupported;
 use crate::Format;
 use crate::error::{Error, Remedy, Result, err};
+use crate::formats::distributed::names::metadata_among;
 use crate::io::Folder;
 use crate::prelude::*;
 
 /// Whether any of a folder's `files` is named as weights, even those that are not read.
 pub(crate) fn has_weights(files: &[String]) -> bool {
-    files.iter().any(|file| Candidate::parse(file).is_some() || unsupported::kind_of(file).is_some())
+    metadata_among(files).is_some()
+        || files.iter().any(|file| Candidate::parse(file).is_some() || unsupported::kind_of(file).is_some())
 }
 
 /// The file among the `files` of `folder` that is its checkpoint, or the index of that.
 ///
 /// The first of these that the folder has must be a single checkpoint, though it may be there in several formats:
-/// a model under a conventional name, a variant of one, or anything else that is no side file.
+/// a model under a conventional name, a variant of one, a distributed checkpoint, or anything else that is no side file.
 pub(crate) fn choose_checkpoint<'f>(files: &'f [String], folder: &dyn Folder) -> Result<Option<&'f str>> {
     let all = checkpoints(files);
     let with_roles = |roles: &[Role]| all.iter().filter(|found| roles.contains(&found.role)).collect::<Vec<_>>();
@@ -32,6 +34,10 @@ pub(crate) fn choose_checkpoint<'f>(files: &'f [String], folder: &dyn Folder) ->
         return best_copy(&variants, Candidate::variant).map(Some);
     }
 
+    // Trainers save their own state beside a distributed checkpoint, under all sorts of names.
+    if let Some(metadata) = metadata_among(files) {
+        return Ok(Some(metadata));
+    }
     let names: HashSet<_> = others.iter().map(|found| found.name.as_str()).collect();
     others.retain(|found| found.without_precision().is_none_or(|plain| !names.contains(plain)));
     // `net.onnx` beside `net.pt` is an export of it. Beside `voices.pt`, it is the model.

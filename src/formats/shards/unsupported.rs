@@ -4,7 +4,7 @@ use crate::error::{Error, Remedy, err};
 
 /// The file that makes a folder a pipeline of diffusers.
 pub(super) const PIPELINE: &str = "model_index.json";
-const DISTRIBUTED: &str = "a distributed checkpoint in torch's own format";
+const DISTRIBUTED: &str = "shards of a distributed checkpoint";
 
 /// What `file` is part of, if that is a model that we do not read.
 pub(super) fn kind_of(file: &str) -> Option<&'static str> {
@@ -12,7 +12,6 @@ pub(super) fn kind_of(file: &str) -> Option<&'static str> {
     // Some extensions are as common for data.
     let mentions_model = name.contains("model") || name.contains("weights");
     Some(match name.rsplit_once('.')? {
-        ("", "metadata") => DISTRIBUTED,
         _ if name.starts_with('.') => return None,
         _ if name == PIPELINE => "a diffusers pipeline",
         (_, "distcp") => DISTRIBUTED,
@@ -45,10 +44,13 @@ pub(super) fn error(file: &str, kind: &str, readable: &[&str], subfolders: impl 
         return err!(Value, "the folder holds {kind}, whose several models are in its subfolders{parts}{beside}")
             .with_remedy(Remedy::advice("name one subfolder or file"));
     }
+    if kind == DISTRIBUTED {
+        return err!(Format, "the folder holds {kind}, such as {file:?}, but not their \".metadata\"{beside}")
+            .with_remedy(Remedy::advice("check that the save finished, and that no copy skipped that hidden file"));
+    }
     let error = err!(Format, "the folder holds {kind} ({file:?}), which fatwood does not read{beside}");
-    error.with_remedy(Remedy::advice(match (kind, readable) {
-        (DISTRIBUTED, _) => "convert it with `python -m torch.distributed.checkpoint.format_utils dcp_to_torch`",
-        (_, []) => "get the model as safetensors",
+    error.with_remedy(Remedy::advice(match readable {
+        [] => "get the model as safetensors",
         _ => "to open one of those, name it",
     }))
 }

@@ -96,7 +96,7 @@ const USUAL_FILES: [(&str, &str); 5] = [
 
 fn usual_names() -> Vec<String> {
     let names = |(stem, extension)| [format!("{stem}.{extension}"), format!("{stem}.{extension}.index.json")];
-    USUAL_FILES.into_iter().flat_map(names).collect()
+    USUAL_FILES.into_iter().flat_map(names).chain([".metadata".into()]).collect()
 }
 
 /// The usual names of a variant: its file, our index of its shards, and both of Hugging Face's.

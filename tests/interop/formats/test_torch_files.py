@@ -185,11 +185,8 @@ def test_an_unsupported_tensor_is_named_and_can_be_filtered_out(make, words, sav
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_torchscript_and_packed_quantized_weights_are_refused_by_name(tmp_path):
+def test_packed_quantized_weights_are_refused_by_name(tmp_path):
     model = nn.Sequential(nn.Linear(2, 2))
-    torch.jit.trace(model, torch.ones(2)).save(tmp_path / "a.pt")
-    with pytest.raises(fw.FormatError, match="TorchScript"):
-        fw.load(tmp_path / "a.pt")
     torch.save(torch.ao.quantization.quantize_dynamic(model), tmp_path / "b.pt")
     with pytest.raises(fw.FormatError, match=r"_packed_params.*quantized"):
         fw.load(tmp_path / "b.pt")

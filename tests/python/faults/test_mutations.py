@@ -25,12 +25,14 @@ def mutated(data, choices):
     return data
 
 
-@pytest.mark.parametrize("parser", ["burnpack", "safetensors", "pickle", "numpy", "shards"])
+@pytest.mark.parametrize(
+    "parser", ["burnpack", "safetensors", "pickle", "torchscript", "distributed", "numpy", "shards"]
+)
 def test_a_mutated_file_gives_a_fatwood_error_or_usable_tensors(parser, tmp_path):
     choices, originals, opened = random.Random(parser), seeds.by_parser(tmp_path)[parser], 0
     for _ in range(rounds(3000, 200_000)):
         source = mutated(choices.choice(originals), choices)
-        if parser == "shards":
+        if parser in ("shards", "distributed"):
             (tmp_path / "index.json").write_bytes(source)
             source = tmp_path / "index.json"
         elif choices.random() < 0.2:

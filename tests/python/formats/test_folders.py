@@ -69,7 +69,7 @@ def test_a_folder_opens_its_model(chosen, beside, tmp_path):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        ("common.pt __0_0.distcp .metadata", r"distributed checkpoint.*common\.pt.*dcp_to_torch"),
+        ("common.pt __0_0.distcp", r"distributed checkpoint.*not their .*metadata.*common\.pt"),
         ("extra.pt __0_0.distcp", "distributed checkpoint"),
         ("llama-Q4_K_M.gguf adapter_model.safetensors", r"GGUF.*Q4_K_M.*adapter_model"),
         ("model.onnx voices.bin", r"ONNX.*voices\.bin"),

@@ -226,7 +226,6 @@ MEMBERS = pt.tar_members({"w": FOUR.view((4,), (1,))})
         (pt.file({"w": FOUR.view((1,) * 33, (1,) * 33)}), "limit of 32"),
         (of_pickle(WHOLE), "storage is missing"),
         (pt.zipped({"a/data.pkl": WHOLE, "a/data/0": bytes(12)}), "should take 16 bytes"),
-        (pt.zipped({"a/data.pkl": WHOLE, "a/constants.pkl": b""}), "TorchScript"),
         (pt.zipped({"a/data.pkl": WHOLE, "a/byteorder": b"middle"}), "byte order"),
         (pt.zipped({"notes.txt": b""}), "neither a PyTorch"),
         (pt.file({"w": tensor(normal(4))})[:-30], "truncated"),

@@ -1,5 +1,6 @@
 """PyTorch files made without torch. `tests/interop` has those that torch itself writes."""
 
+import collections
 import io
 import pickle
 import struct
@@ -164,3 +165,76 @@ def tar(value, mtime=1.5):
 def from_tpu(array, dtype=None):
     dtype = Global("torch", dtype or array.dtype.name)
     return Global("torch._utils", "_rebuild_device_tensor_from_numpy")(array, dtype, "xla:0", False)
+
+
+def scripted(kind, /, **attributes):
+    """An instance of one of a TorchScript archive's classes."""
+    return Global("__torch__", kind)(state=attributes)
+
+
+def script_class(name, parameters=(), buffers=(), rest=""):
+    """The code of a module's class. Early versions of torch declared no `buffers`, which `None` stands for."""
+    lists = {"parameters": parameters} | ({} if buffers is None else {"buffers": buffers})
+    lines = [f"  __{kind}__ = [" + "".join(f'"{name}", ' for name in names) + "]\n" for kind, names in lists.items()]
+    return f"class {name}(Module):\n{''.join(lines)}{rest}"
+
+
+def script_members(module, code, constants=()):
+    members = {"code/__torch__.py": code}
+    for name, value in {"data": module, "constants": constants}.items():
+        members[f"{name}.pkl"], storages = pickled(value)
+        members |= {f"{name}/{key}": array.tobytes() for key, array in storages.items()}
+    return {f"archive/{name}": data for name, data in members.items()}
+
+
+_SIZE = Global("torch", "Size")
+
+
+class Distributed:
+    """A distributed checkpoint in the making. Its `shards` are the contents of its files, by name."""
+
+    def __init__(self):
+        self.leaves, self.locations, self.paths, self.shards = {}, {}, {}, collections.defaultdict(bytes)
+
+    @staticmethod
+    def _record(kind, /, **attributes):
+        return Global("torch.distributed.checkpoint.metadata", kind)(state=attributes or None)
+
+    def store(self, name, offsets, data, shard, /, **changes):
+        key = self._record("MetadataIndex", fqn=name, offset=None if offsets is None else _SIZE(offsets))
+        place = {"relative_path": shard, "offset": len(self.shards[shard]), "length": len(data)}
+        self.locations[key] = self._record("_StorageInfo", **place | changes)
+        self.shards[shard] += data
+
+    def declare(self, name, shape, boxes, dtype="float32"):
+        """Lists a tensor, with the offsets and the shape of each of its chunks."""
+        chunks = [self._record("ChunkStorageMetadata", offsets=_SIZE(at), sizes=_SIZE(sizes)) for at, sizes in boxes]
+        properties = Global("torch", "TensorProperties")(state=(Global("torch", dtype), None, False, 0, False))
+        self.leaves[name] = self._record(
+            "TensorStorageMetadata", properties=properties, size=_SIZE(shape), chunks=chunks
+        )
+        self.paths[name] = tuple(name.split("."))
+
+    def tensor(self, name, array, *boxes, shard=None, **changes):
+        """Saves each of `boxes` of `array`, or else the whole, as one rank would."""
+        boxes = boxes or [((0,) * array.ndim, array.shape)]
+        self.declare(name, array.shape, boxes, array.dtype.name)
+        for rank, (offsets, sizes) in enumerate(boxes):
+            part = array[tuple(slice(start, start + size) for start, size in zip(offsets, sizes, strict=True))]
+            self.store(name, offsets, file(tensor(part)), shard or f"__{rank}_0.distcp", **changes)
+        return self
+
+    def value(self, name, value, shard="__0_0.distcp"):
+        self.leaves[name], self.paths[name] = self._record("BytesStorageMetadata"), tuple(name.split("."))
+        self.store(name, None, file(value), shard)
+        return self
+
+    def metadata(self):
+        parts = {"state_dict_metadata": self.leaves, "planner_data": self.paths, "storage_data": self.locations}
+        return pickled(self._record("Metadata", **parts), 4)[0]
+
+    def write(self, folder, name=".metadata"):
+        folder.mkdir(exist_ok=True)
+        for path, data in {**self.shards, name: self.metadata()}.items():
+            (folder / path).write_bytes(data)
+        return folder

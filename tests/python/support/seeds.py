@@ -110,8 +110,40 @@ def shards(folder):
     return [mixed, *(path.read_bytes() for path in sorted(folder.glob("*.index.json")))]
 
 
+def torchscript():
+    weight, layer = pt.tensor(normal(2, 2)), pt.script_class("Layer", rest="  def __setstate__(self):\n")
+    listed = pt.Global("torch.jit._pickle", "build_tensorlist")([weight])
+    inner = pt.Global("__torch__", "Layer")(state=(weight, {1: weight}))
+    module = pt.scripted("Net", w=weight, b=None, all=listed, inner=inner)
+    members = pt.script_members(module, pt.script_class("Net", ["w"], ["b"]) + layer, (pt.tensor(normal(2)), 1))
+    # Most mutations are near the start, so each member gets its turn there.
+    firsts = ("code/__torch__.py", "data.pkl", "constants.pkl")
+    return [pt.zipped({f"archive/{first}": b""} | members) for first in firsts]
+
+
+def distributed():
+    """Each is to be saved as `index.json`, and names itself as its shard, so that a mutation reaches either part."""
+    room, seeds = 3072, []
+    for as_safetensors in (False, True):
+        saved = pt.Distributed()
+        saved.shards["index.json"] = bytes(room)
+        saved.value("a.0", (pt.tensor(normal(2)), 1.5), "index.json").paths["a.0"] = ("a", 0)
+        if as_safetensors:
+            saved.declare("w", (2,), [((0,), (2,))])
+            saved.store("w", (0,), to_bytes({"w": normal(2)}, format="safetensors"), "index.json")
+        else:
+            boxes = [((0, 0), (1, 2)), ((1, 0), (1, 1)), ((1, 1), (1, 1)), ((2, 0), (0, 2))]
+            saved.tensor("w", normal(2, 2), *boxes, shard="index.json")
+        metadata = saved.metadata()
+        assert len(metadata) <= room
+        seeds.append(metadata + saved.shards["index.json"][len(metadata) :])
+    return seeds
+
+
 def by_parser(folder):
-    return {parser.__name__: parser() for parser in (burnpack, safetensors, pickle, numpy)} | {"shards": shards(folder)}
+    return {
+        parser.__name__: parser() for parser in (burnpack, safetensors, pickle, torchscript, distributed, numpy)
+    } | {"shards": shards(folder)}
 
 
 if __name__ == "__main__":

@@ -1,0 +1,67 @@
+//! The folders that `torch.distributed.checkpoint` writes with its own `FileSystemWriter`.
+//!
+//! ```text
+//! .metadata:    a pickle: each tensor's dtype, shape and chunks, and where each chunk and each other value lies
+//! __R_N.distcp: | what torch.save makes of a value or a chunk | the same for the next | ...
+//!           or: | the values, likewise | a safetensors file with all the chunks |
+//! ```
+//!
+//! Ranks that save without collectives each write a `__R.metadata` that describes only their own files.
+
+mod assemble;
+mod metadata;
+pub(super) mod names;
+mod stored;
+
+use std::sync::Arc;
+
+use self::metadata::Metadata;
+use super::Index;
+use super::common::table::FormatReader;
+use super::pytorch::heap::Budget;
+use crate::error::{Error, Remedy, Result, bail, err};
+use crate::io::{Folder, Source};
+
+pub(super) const READER: FormatReader = FormatReader::InFolder { recognizes, read };
+
+/// The pickle starts with the class of its root, which was in `torch.distributed._shard` before torch 2.0.
+fn recognizes(start: &[u8]) -> bool {
+    let first = &start[..start.len().min(64)];
+    let has = |text: &str| memchr::memmem::find(first, text.as_bytes()).is_some();
+    matches!(first, [0x80, 2..=5, ..]) && has("torch.distributed.") && has(".checkpoint.metadata")
+}
+
+/// Opens every shard now, so that a later replacement of the checkpoint cannot mix with what is read.
+fn read(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bool) -> Result<Index> {
+    let Some(folder) = folder else {
+        bail!(Value, "this is the metadata of a distributed checkpoint, which can only be opened by its path")
+    };
+    let mut metadata = Metadata::default();
+    match source.path().file_name().and_then(|name| names::rank_of_metadata(name.to_str()?)) {
+        Some(_) => add_ranks(&mut metadata, folder)?,
+        None => _ = metadata.add(source, Budget::new())?,
+    }
+    let files = stored::open_files(&metadata, folder)?;
+    let stored = stored::read_all(&metadata, &files, verify)?;
+    assemble::assemble(source, files, &metadata, stored)
+}
+
+/// Adds the metadata of every rank. None says how many there were, so the folder's files must tell.
+fn add_ranks(metadata: &mut Metadata, folder: &dyn Folder) -> Result<()> {
+    let last = folder.list()?.iter().filter_map(|file| names::rank_of(file)).max().unwrap_or(0);
+    let is_missing = |error: &Error| error.is_not_found() || error.is_forbidden();
+    let mut budget = Budget::new();
+    for rank in 0.. {
+        let name = names::metadata_of_rank(rank);
+        match folder.open(&name) {
+            Ok(source) => budget = metadata.add(&source, budget).map_err(|error| error.about_file(source.name()))?,
+            Err(error) if rank > last && is_missing(&error) => break,
+            Err(error) if error.is_not_found() => {
+                return Err(err!(Format, "each rank saved its own metadata, but {name:?} is missing")
+                    .with_remedy(Remedy::advice("check that the save finished, and gather all ranks' files")));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
