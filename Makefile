@@ -89,7 +89,7 @@ test-valgrind:
 
 # Fuzzes from each parser's seeds for FUZZ_SECONDS, with AddressSanitizer. It needs a C++ compiler.
 FUZZ_SECONDS ?= 600
-PARSERS ?= burnpack safetensors pickle torchscript distributed numpy shards
+PARSERS ?= burnpack safetensors pickle torchscript distributed numpy gguf onnx shards
 FUZZ := RUSTC_BOOTSTRAP=1 FUZZ_SHARDS=$(abspath target/fuzz/files) target/tools/bin/cargo-fuzz
 fuzz: $(addprefix fuzz-,$(PARSERS))
 

@@ -8,7 +8,11 @@ mod common;
 #[cfg(feature = "std")]
 mod distributed;
 #[cfg(feature = "std")]
+mod gguf;
+#[cfg(feature = "std")]
 mod numpy;
+#[cfg(feature = "std")]
+mod onnx;
 #[cfg(feature = "std")]
 mod pytorch;
 #[cfg(feature = "std")]
@@ -100,6 +104,26 @@ common::table::formats! {
         extensions: ["npy"],
         labels: [],
         readers: [numpy::NPY_READER],
+        writer: None,
+        feature: "std",
+    }
+    /// llama.cpp's `.gguf`.
+    Gguf {
+        name: "gguf",
+        family: "GGUF",
+        extensions: ["gguf"],
+        labels: [],
+        readers: [gguf::READER],
+        writer: None,
+        feature: "std",
+    }
+    /// The initializers of an ONNX model.
+    Onnx {
+        name: "onnx",
+        family: "ONNX",
+        extensions: ["onnx"],
+        labels: [],
+        readers: [onnx::READER],
         writer: None,
         feature: "std",
     }

@@ -7,7 +7,7 @@
 //! A large file's hash is its SHA-256. A small one's is its id in git: the SHA-1, or in newer repositories the SHA-256,
 //! of a header and the content. A blob may be a further link, into a store whose names are hashes of another kind.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sha1::Sha1;
 use sha2::digest::DynDigest;
@@ -31,13 +31,28 @@ const STEP: u64 = 16 << 20;
 /// Some files, each with the hash that names it if it is in the cache.
 pub(crate) struct Blobs<'a>(Vec<(&'a Source, Option<String>)>);
 
-/// The hash in the name of `path`, if that lies among the blobs of a repository.
-fn hash_in_name(path: &Path) -> Option<String> {
+/// The name of `path`, if that is a hash.
+fn hash_name(path: &Path) -> Option<&str> {
     let is_hash = |name: &&str| {
         matches!(name.len(), SHA1_DIGITS | SHA256_DIGITS)
             && name.bytes().all(|d| matches!(d, b'0'..=b'9' | b'a'..=b'f'))
     };
-    let hash = path.file_name()?.to_str().filter(is_hash)?;
+    path.file_name()?.to_str().filter(is_hash)
+}
+
+/// Whether `folder` lies in a repository's snapshot, and its file `name` is a link to one of that repository's blobs.
+///
+/// `target` is where the link leads in the end. An archive could imitate a cache, so that must be named as a blob too.
+pub(super) fn is_link_to_blob(folder: &Path, name: &str, target: &Path) -> bool {
+    let Some(snapshots) = folder.ancestors().skip(1).find(|outer| outer.ends_with("snapshots")) else { return false };
+    let Ok(blobs) = snapshots.with_file_name("blobs").canonicalize() else { return false };
+    let is_blob = |link: PathBuf| folder_of(&link).canonicalize().is_ok_and(|own| own == blobs);
+    hash_name(target).is_some() && links(&folder.join(name)).any(is_blob)
+}
+
+/// The hash in the name of `path`, if that lies among the blobs of a repository.
+fn hash_in_name(path: &Path) -> Option<String> {
+    let hash = hash_name(path)?;
     // The blobs may have been moved to another disk, and replaced by a link.
     let is_cache = |blobs: &Path| {
         let repository = folder_of(blobs);

@@ -1,12 +1,14 @@
 //! The place where the files of one checkpoint lie together.
 
 #[cfg(feature = "std")]
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Source;
 #[cfg(feature = "std")]
-use crate::Error;
+use super::blobs::is_link_to_blob;
 use crate::Result;
+#[cfg(feature = "std")]
+use crate::error::{Error, Remedy};
 use crate::prelude::*;
 
 /// A folder on a disk or a server.
@@ -14,6 +16,11 @@ use crate::prelude::*;
 pub(crate) trait Folder: Send + Sync {
     /// Opens the file at a relative path, whose parts are joined by `/`.
     fn open(&self, name: &str) -> Result<Source>;
+
+    /// The same, but it follows no link out of the folder, except from Hugging Face's cache to its blobs.
+    fn open_inside(&self, name: &str) -> Result<Source> {
+        self.open(name)
+    }
 
     /// The names of the files directly inside.
     fn list(&self) -> Result<Vec<String>>;
@@ -58,6 +65,19 @@ impl Folder for LocalFolder {
         Source::open(&path)
     }
 
+    fn open_inside(&self, name: &str) -> Result<Source> {
+        let real = |path: &Path| path.canonicalize().map_err(|error| Error::io(path, error));
+        let path = self.0.join(name);
+        let (folder, target) = (real(self.path())?, real(&path)?);
+        if !target.starts_with(&folder) && !is_link_to_blob(&folder, name, &target) {
+            let error = Error::Format(format!("{path:?} is a link that leads out of the model's folder"));
+            return Err(error
+                .with_file(path.display())
+                .with_remedy(Remedy::advice("if you trust it, copy the file there")));
+        }
+        self.open(name)
+    }
+
     fn list(&self) -> Result<Vec<String>> {
         self.names(false)
     }
@@ -84,7 +104,10 @@ impl LocalFolder {
     }
 
     fn entries(&self) -> Result<Vec<std::fs::DirEntry>> {
-        let path = if self.0.as_os_str().is_empty() { ".".as_ref() } else { self.0.as_path() };
-        path.read_dir().and_then(Iterator::collect).map_err(|error| Error::io(path, error))
+        self.path().read_dir().and_then(Iterator::collect).map_err(|error| Error::io(self.path(), error))
+    }
+
+    fn path(&self) -> &Path {
+        if self.0.as_os_str().is_empty() { ".".as_ref() } else { &self.0 }
     }
 }

@@ -233,7 +233,7 @@ impl Store {
         Ok(self.listing()?.checkpoint.index.files.iter().map(|file| file.source.path().into()).collect())
     }
 
-    /// The name and the type of all that a PyTorch or `.npz` file holds beside its tensors, metadata and scalars.
+    /// The name and the type of all that a PyTorch, `.npz` or ONNX file holds beside its tensors, metadata and scalars.
     pub fn get_ignored(&self) -> Result<Vec<(String, String)>> {
         Ok(self.listing()?.checkpoint.index.ignored.iter().map(|one| (one.name.clone(), one.kind.clone())).collect())
     }

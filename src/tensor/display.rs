@@ -48,7 +48,7 @@ impl fmt::Display for Shown<'_> {
         };
         write!(f, "{name}(")?;
         match value {
-            Value::Quantized(quantized) => write!(f, "<{}>, shape={}", quantized.scheme(), tuple(quantized.shape()))?,
+            Value::Quantized(quantized) => write!(f, "<{}>, shape={}", quantized.format(), tuple(quantized.shape()))?,
             Value::Dense(array) if !array.dtype().is_scalar() => {
                 write!(f, "<{}>, shape={}", array.dtype(), tuple(array.shape()))?
             }

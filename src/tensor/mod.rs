@@ -32,6 +32,8 @@ pub(crate) use device::{
     copy_to_devices, move_all, upload, wait_for_devices,
 };
 pub(crate) use display::tuple;
+#[cfg(feature = "std")]
+pub(crate) use dtype::float8::small_float;
 pub(crate) use dtype::{BoolByte, Number, Spelling, with_number};
 pub(crate) use geometry::{Geometry, Shape, byte_len, resolve_dim};
 pub(crate) use handle::Role;

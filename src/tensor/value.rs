@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use core::ops::Range;
 
 use super::geometry::byte_len;
-use super::quant::{QuantFormat, Quantized};
+use super::quant::{BurnFormat, GgmlType, QuantFormat, Quantized};
 use super::{Array, DType, Device, Spelling, Storage};
 use crate::error::{Remedy, Result, err};
 use crate::prelude::*;
@@ -30,6 +30,32 @@ impl Encoding {
         Self::Dense(dtype, Spelling::Usual)
     }
 
+    /// Its format, if it is quantized in Burn's way.
+    pub fn burn_format(&self) -> Option<&BurnFormat> {
+        match self {
+            Self::Quantized(format) => format.burn(),
+            Self::Dense(..) | Self::Unreadable(_) => None,
+        }
+    }
+
+    pub fn burn_format_mut(&mut self) -> Option<&mut BurnFormat> {
+        match self {
+            Self::Quantized(format) => match Arc::make_mut(format) {
+                QuantFormat::Burn(format) => Some(format),
+                QuantFormat::Ggml(_) => None,
+            },
+            Self::Dense(..) | Self::Unreadable(_) => None,
+        }
+    }
+
+    /// The type of its blocks, if they are a GGUF file's.
+    pub fn ggml_type(&self) -> Option<GgmlType> {
+        match self {
+            Self::Quantized(format) => format.ggml(),
+            Self::Dense(..) | Self::Unreadable(_) => None,
+        }
+    }
+
     /// The dtype, or why the tensor cannot be read.
     pub fn dtype(&self) -> Result<DType> {
         match self {
@@ -43,7 +69,7 @@ impl Encoding {
     pub fn stored_len(&self, shape: &[usize]) -> Result<usize> {
         match self {
             Self::Dense(dtype, spelling) => byte_len(shape, spelling.stored(*dtype).size()),
-            Self::Quantized(format) => Ok(format.len),
+            Self::Quantized(format) => Ok(format.byte_len(shape)),
             Self::Unreadable(_) => self.dtype().map(DType::size),
         }
     }

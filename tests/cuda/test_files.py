@@ -8,6 +8,7 @@ import fatwood as fw
 from driver import SLAB, noise, stand_in_only
 from models import filled
 from support import DTYPES, FIXTURES, assert_same, flip, pt, run_python, sample
+from support.writers import gguf_files
 
 
 def assert_same_state(found, expected):
@@ -69,6 +70,16 @@ def test_an_adapter_gives_the_same_tensors_on_the_gpu(adapt, path):
     found = fw.load(path, device="cuda", from_adapter=adapt)
     assert_same_state(found, fw.load(path, from_adapter=adapt))
     assert all(tensor.is_contiguous() for tensor in found.values())
+
+
+def test_the_blocks_of_a_gguf_file_are_uploaded_as_they_are_or_as_floats(path):
+    blocks, values = gguf_files.q8_0(6, 96)
+    path.write_bytes(gguf_files.file({"w": blocks}))
+    weight = fw.load(path, device="cuda")["w"]
+    assert (weight.is_quantized, weight.is_cuda, weight.nbytes) == (True, True, len(blocks[2]))
+    assert_same(weight.dequantize().cpu(), values)
+    assert_same(fw.load(path, device="cuda", dtype="float16")["w"].cpu(), values.astype(np.float16))
+    assert_same(fw.open(path, device="cuda")["w"][2:4, 40:70].cpu(), values[2:4, 40:70])
 
 
 def test_a_quantized_layer_loads_from_either_layout(path):

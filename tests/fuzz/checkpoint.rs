@@ -10,7 +10,7 @@ use fatwood::{DType, Format, Result, Store, Subscript, TensorSnapshot};
 /// A few bytes may rightly declare a tensor of any size, by repeating one element.
 const MAX_ELEMENTS: usize = 1 << 16;
 
-/// A folder with the seeds' shards, for an index to name.
+/// A folder with the seeds' shards, for an index or a model to name.
 static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
     let (folder, shards) = (tempfile::tempdir().unwrap(), PathBuf::from(std::env::var_os("FUZZ_SHARDS").unwrap()));
     for entry in shards.read_dir().unwrap().map(std::io::Result::unwrap) {
@@ -22,7 +22,8 @@ static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
 libfuzzer_sys::fuzz_target!(init: fatwood::set_num_threads(1).unwrap(), |bytes: &[u8]| {
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
     let is_distributed = bytes.windows(17).take(32).any(|text| text == b"torch.distributed");
-    let store = if is_distributed || text.starts_with(b"{") && bytes.get(8) != Some(&b'{') {
+    let is_onnx = bytes.starts_with(b"\x08");
+    let store = if is_distributed || is_onnx || text.starts_with(b"{") && bytes.get(8) != Some(&b'{') {
         std::fs::write(FOLDER.path().join("index.json"), bytes).unwrap();
         Store::from_file(FOLDER.path().join("index.json"))
     } else {

@@ -104,8 +104,8 @@ def load(
 ) -> StateDict:
     """The tensors of a path, a URL, a bytes-like object, a binary file object or a `Store`, as they are stored.
 
-    The format is detected from the content: Burnpack, safetensors, PyTorch, NumPy, or an index of shards. A folder is
-    searched for its checkpoint: in its `subfolder`, and of a `variant` such as "fp16", if those are given.
+    The format is detected from the content: Burnpack, safetensors, PyTorch, NumPy, GGUF, ONNX, or an index of shards.
+    A folder is searched for its checkpoint: in its `subfolder`, and of a `variant` such as "fp16", if those are given.
     `key` selects a part of a nested checkpoint, such as "state_dict".
 
     `device` is a device or a mapping from paths to devices; by default a `Store`'s own, or else the CPU. `dtype` casts

@@ -79,7 +79,7 @@ class Store(Mapping[str, TensorSnapshot]):
 
     @property
     def format(self) -> str:
-        """The file's format: "burnpack", "safetensors", "pytorch", "torchscript", "distcp", "npz" or "npy"."""
+        """One of "burnpack", "safetensors", "pytorch", "torchscript", "distcp", "npz", "npy", "gguf" and "onnx"."""
         return self._native.format()
 
     @property
@@ -89,7 +89,7 @@ class Store(Mapping[str, TensorSnapshot]):
 
     @property
     def ignored(self) -> dict[str, str]:
-        """All that a PyTorch or `.npz` file holds beside its tensors, metadata and scalars: types by name."""
+        """All that a PyTorch, `.npz` or ONNX file holds beside its tensors, metadata and scalars: types by name."""
         return dict(self._native.ignored())
 
     def _repr_html_(self) -> str:

@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use super::cbor::{CborReader, CborWriter, diagnostic_notation};
 use super::scheme;
 use crate::Result;
-use crate::tensor::quant::QuantFormat;
+use crate::tensor::quant::{BurnFormat, QuantFormat};
 use crate::tensor::{BoolStore, DType, Encoding, Spelling};
 
 const PLAIN: [(&str, DType); 12] = [
@@ -59,7 +59,8 @@ fn read_known(reader: &mut CborReader<'_>) -> Option<Encoding> {
             store @ (BoolStore::U8 | BoolStore::U32) => Encoding::Dense(DType::Bool, Spelling::Bool(store)),
         },
         (b"QFloat", true) => {
-            Encoding::Quantized(Arc::new(QuantFormat { scheme: scheme::read(reader).ok()?, len: 0, packing: None }))
+            let format = BurnFormat { scheme: scheme::read(reader).ok()?, len: 0, packing: None };
+            Encoding::Quantized(Arc::new(QuantFormat::Burn(format)))
         }
         (name, false) => Encoding::plain(find(&PLAIN, name)?),
         (_, true) => return None,
@@ -77,7 +78,10 @@ pub(super) fn write(writer: &mut CborWriter, encoding: &Encoding) -> Result<()> 
         table.iter().find(|(_, value)| *value == wanted).map_or("", |(name, _)| name)
     }
     match *encoding {
-        Encoding::Quantized(ref format) => scheme::write(writer.map(1).str("QFloat"), &format.scheme),
+        Encoding::Quantized(ref format) => match &**format {
+            QuantFormat::Burn(format) => scheme::write(writer.map(1).str("QFloat"), &format.scheme),
+            QuantFormat::Ggml(_) => unreachable!("the plan of a file refuses GGUF's blocks"),
+        },
         Encoding::Dense(_, Spelling::Flex32) => _ = writer.str("Flex32"),
         Encoding::Dense(_, Spelling::Bool(store)) => _ = writer.map(1).str("Bool").str(name(&BOOLS, store)),
         Encoding::Dense(DType::Bool, Spelling::Usual) => _ = writer.map(1).str("Bool").str("Native"),

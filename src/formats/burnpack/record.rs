@@ -3,8 +3,6 @@
 //! The record comes last, and ends with a checksum of all that precedes it. Its key and that checksum
 //! are two separate signs that a file is ours, so no single flipped bit passes it off as Burn's.
 
-use alloc::sync::Arc;
-
 use super::cbor::{CborReader, CborWriter};
 use crate::error::{Result, bail, err};
 use crate::formats::common::head::{HASH, RECORD, UPGRADE, check_count, check_hash, verify_index};
@@ -12,7 +10,6 @@ use crate::formats::{Index, Layout, LayoutMap};
 use crate::io::{CHUNK, checksum};
 use crate::limits::{MAX_LABELS, MAX_TENSORS};
 use crate::prelude::*;
-use crate::tensor::Encoding;
 use crate::tensor::quant::Packing;
 
 /// The encoded key `index_checksum` and the CBOR header of its eight bytes.
@@ -122,13 +119,13 @@ impl<'a> CborRecord<'a> {
             bail!(Format, "fatwood's record lacks a layout, or has a part of a checksum");
         }
         for name in self.packed_flat {
-            match index.find(name).map(|position| &mut index.entries[position as usize].encoding) {
-                Some(Encoding::Quantized(format)) => Arc::make_mut(format).packing = Some(Packing::Flat),
-                Some(Encoding::Dense(..) | Encoding::Unreadable(_)) | None => {
-                    return Err(err!(Format, "{name:?} is recorded as packed, but is no quantized tensor of the file")
-                        .with_tensor(name));
-                }
-            }
+            let Some(format) =
+                index.find(name).and_then(|position| index.entries[position as usize].encoding.burn_format_mut())
+            else {
+                return Err(err!(Format, "{name:?} is recorded as packed, but is no quantized tensor of the file")
+                    .with_tensor(name));
+            };
+            format.packing = Some(Packing::Flat);
         }
         let mut is_tied = vec![false; if self.ties.is_empty() { 0 } else { index.entries.len() }];
         for (first, name) in self.ties {

@@ -7,7 +7,7 @@ use crate::formats::common::write_plan::{Head, Placement, Placements, SAVE_AS_FL
 use crate::formats::{Labels, TensorToWrite};
 use crate::prelude::*;
 use crate::tensor::quant::Packing;
-use crate::tensor::{DType, Encoding, ParamId, Scalar};
+use crate::tensor::{DType, ParamId, Scalar};
 
 /// Refuses a tensor that the format cannot hold.
 pub(super) fn check(tensor: &TensorToWrite<'_>) -> Result<()> {
@@ -91,9 +91,8 @@ pub(super) fn warnings(head: &Head, placements: &Placements) -> Vec<String> {
 
 /// The quantized tensors that are packed flat. Only their source file told that, so the record must keep it.
 fn packed_flat<'a>(tensors: &[TensorToWrite<'a>]) -> Vec<&'a str> {
-    let is_flat = |tensor: &&TensorToWrite<'_>| match &tensor.encoding {
-        Encoding::Quantized(format) => format.packing == Some(Packing::Flat),
-        Encoding::Dense(..) | Encoding::Unreadable(_) => false,
+    let is_flat = |tensor: &&TensorToWrite<'_>| {
+        tensor.encoding.burn_format().is_some_and(|format| format.packing == Some(Packing::Flat))
     };
     tensors.iter().filter(is_flat).map(|tensor| tensor.name).collect()
 }

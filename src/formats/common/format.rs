@@ -171,7 +171,7 @@ impl Format {
 fn read_only_extensions() -> impl Iterator<Item = &'static str> {
     /// Any format's files may have this one.
     const GENERIC: &str = "bin";
-    const NOT_IN_TABLE: [&str; 5] = ["gguf", "onnx", "h5", "mpk", "json"];
+    const NOT_IN_TABLE: [&str; 3] = ["h5", "mpk", "json"];
     Format::extensions_of(false).filter(|extension| *extension != GENERIC).chain(NOT_IN_TABLE)
 }
 

@@ -1,5 +1,7 @@
 //! What the formats share: the index that each is read into, detection, and the plan of a file to be written.
 
+#[cfg(feature = "std")]
+pub(super) mod cursor;
 pub(super) mod detect;
 mod format;
 pub(super) mod head;

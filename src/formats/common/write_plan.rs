@@ -63,6 +63,11 @@ pub(crate) struct WritePlan {
     pub warnings: Vec<String>,
 }
 
+fn refuse_ggml(tensor: &TensorToWrite<'_>) -> Result<()> {
+    let Some(kind) = tensor.encoding.ggml_type() else { return Ok(()) };
+    Err(err!(Type, "only a GGUF file can hold {} blocks", kind.name()).with_remedy(Remedy::Dequantize))
+}
+
 impl WritePlan {
     pub fn new(format: Format, tensors: &[TensorToWrite<'_>], labels: &Labels) -> Result<Self> {
         Self::with_writer(format.try_writer()?, tensors, labels)
@@ -81,7 +86,8 @@ impl WritePlan {
         check_count(labels.scalars.len(), MAX_LABELS, "scalars")?;
         check_count(labels.layout.paths.len(), MAX_LABELS, "layouts")?;
         let len = |tensor: &TensorToWrite<'_>| {
-            (writer.check)(tensor)
+            refuse_ggml(tensor)
+                .and_then(|()| (writer.check)(tensor))
                 .and_then(|()| tensor.encoding.stored_len(tensor.shape))
                 .map_err(|error| error.about_tensor(tensor.name))
         };

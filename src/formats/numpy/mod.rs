@@ -134,7 +134,7 @@ fn add(
     let is_big_endian = is_big_endian && dtype.size() > 1;
     let derivation = if deflated.is_some() || is_big_endian {
         let base = index.add_base(name, DType::U8, bytes, crc.filter(|_| deflated.is_none()));
-        let codec = Codec { deflated, skip: head.len(), dtype, count: view.numel(), is_big_endian, embedded: None };
+        let codec = Codec { deflated, skip: head.len(), is_big_endian, ..Codec::plain(dtype, view.numel()) };
         Derivation::Decoded(base, codec, view)
     } else {
         // What is left is the checksum of the elements, unless the header is damaged.

@@ -163,7 +163,7 @@ impl<'a, 'b> Builder<'a, 'b> {
             return Ok(Derivation::View(number, Some(view)));
         }
         let count = storage.len / dtype.size();
-        Ok(Derivation::Decoded(number, Codec { deflated, skip: 0, dtype, count, is_big_endian, embedded: None }, view))
+        Ok(Derivation::Decoded(number, Codec { deflated, is_big_endian, ..Codec::plain(dtype, count) }, view))
     }
 
     fn array(&mut self, name: &str, array: PickledArray) -> Result<Derivation> {
@@ -188,7 +188,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         };
         let skip = deflated.map_or(0, |_| data.range.start as usize);
         let embedded = Some(Embedded { text_len: data.is_text.then(|| data.range.len()), is_incidental: !is_tensor });
-        let codec = Codec { deflated, skip, dtype, count: view.numel(), is_big_endian, embedded };
+        let codec = Codec { deflated, skip, is_big_endian, embedded, ..Codec::plain(dtype, view.numel()) };
         Ok(Derivation::Decoded(number, codec, view))
     }
 }

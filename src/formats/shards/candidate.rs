@@ -25,6 +25,9 @@ const SIDE_FILES: [&str; 10] = [
 /// Words that mark the state of training, unless the name also mentions the model.
 const TRAINING_WORDS: [&str; 4] = ["optim", "optimizer", "rng", "scheduler"];
 
+/// The formats that a model is exported to, often beside its checkpoint.
+const EXPORTS: [Format; 2] = [Format::Gguf, Format::Onnx];
+
 /// A file with the extension of a format that we read, or an index of such files.
 pub(super) struct Candidate<'a> {
     pub file: &'a str,
@@ -110,7 +113,17 @@ fn role_of(name: &str) -> Role {
 }
 
 impl<'a> Candidate<'a> {
+    /// It passes over [exports](Self::parse_export), which never count against a checkpoint of the same model.
     pub fn parse(file: &'a str) -> Option<Self> {
+        Self::parse_any(file).filter(|found| !EXPORTS.contains(&found.format))
+    }
+
+    /// A GGUF or ONNX model, or a part of one.
+    pub fn parse_export(file: &'a str) -> Option<Self> {
+        Self::parse_any(file).filter(|found| EXPORTS.contains(&found.format) && found.form != Form::Index)
+    }
+
+    fn parse_any(file: &'a str) -> Option<Self> {
         let index = split_index(file);
         let (stem, extension) = index.map_or(file, |(whole, _)| whole).rsplit_once('.')?;
         let known = Format::of_extension(extension).map(|format| (stem, format));

@@ -11,7 +11,9 @@ use crate::prelude::*;
 /// Whether any of a folder's `files` is named as weights, even those that are not read.
 pub(crate) fn has_weights(files: &[String]) -> bool {
     metadata_among(files).is_some()
-        || files.iter().any(|file| Candidate::parse(file).is_some() || unsupported::kind_of(file).is_some())
+        || files.iter().any(|file| {
+            Candidate::parse(file).or(Candidate::parse_export(file)).is_some() || unsupported::kind_of(file).is_some()
+        })
 }
 
 /// The file among the `files` of `folder` that is its checkpoint, or the index of that.
@@ -45,10 +47,17 @@ pub(crate) fn choose_checkpoint<'f>(files: &'f [String], folder: &dyn Folder) ->
         let rest = others.first().and_then(|found| file.strip_prefix(&found.name));
         rest.is_some_and(|rest| rest.starts_with(['.', '-', '_']) && file != unsupported::PIPELINE)
     };
+    let exports = exports(files.iter().filter(|file| !is_export(file)));
     let unread = files.iter().filter_map(|file| Some((file, unsupported::kind_of(file)?)));
     if let Some((file, kind)) = unread.filter(|(file, _)| !is_export(file)).min() {
-        return Err(unsupported::error(file, kind, &examples(&all), || folder.subfolders()));
+        return Err(unsupported::error(file, kind, &examples(all.iter().chain(&exports)), || folder.subfolders()));
     }
+    if let Some(export) = exports.first().filter(|_| !others.is_empty()) {
+        let (family, file, beside) = (export.format.family(), export.file, examples(others));
+        return Err(err!(Value, "the folder holds the {family} model {file:?}, but also {beside:?}")
+            .with_remedy(Remedy::advice("name one of them")));
+    }
+    let others: Vec<_> = others.into_iter().chain(&exports).collect();
     match &all[..] {
         _ if !others.is_empty() => match (best_copy(&others, |found| &found.name)?, model_below(folder)) {
             (file, Some(model)) => Err(err!(Value, "the folder holds {file:?}, but also the model {model:?}")
@@ -99,6 +108,21 @@ pub(crate) fn choose_variant<'f>(files: &'f [String], variant: &str, folder: &dy
         false => err!(Value, "the folder has no variant {variant:?}, only {known:?}")
             .with_remedy(Remedy::ChangeOption("variant")),
     })
+}
+
+/// The GGUF and ONNX models among `files`, a split one by its first part unless it is also there whole.
+///
+/// Those under a conventional name hide the rest.
+fn exports<'f>(files: impl Iterator<Item = &'f String>) -> Vec<Candidate<'f>> {
+    let mut exports: Vec<_> = files.filter_map(|file| Candidate::parse_export(file)).collect();
+    exports
+        .sort_by_cached_key(|found| (found.name.clone(), found.format.name(), found.form == Form::Shard, found.file));
+    exports.dedup_by(|next, first| (&next.name, next.format) == (&first.name, first.format));
+    exports.iter_mut().for_each(|found| found.form = Form::Whole);
+    if exports.iter().any(|found| found.role == Role::Model) {
+        exports.retain(|found| found.role == Role::Model);
+    }
+    exports
 }
 
 /// A file in a subfolder that is named as a model, or as one rank's part of it.

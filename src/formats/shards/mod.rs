@@ -126,7 +126,7 @@ fn merge<T: Clone + Debug>(
 
 impl Index {
     /// Moves the tables and labels of `shard` into this index, and returns its entries, each with its leader's name.
-    fn append_shard(&mut self, mut shard: Self, file: &str) -> Result<Vec<(Entry, Range<u32>)>> {
+    pub(super) fn append_shard(&mut self, mut shard: Self, file: &str) -> Result<Vec<(Entry, Range<u32>)>> {
         let (own, other) = (&mut self.labels, &mut shard.labels);
         if !self.files.is_empty() && own.layout.whole != other.layout.whole {
             bail!(

@@ -15,8 +15,6 @@ pub(super) fn kind_of(file: &str) -> Option<&'static str> {
         _ if name.starts_with('.') => return None,
         _ if name == PIPELINE => "a diffusers pipeline",
         (_, "distcp") => DISTRIBUTED,
-        (_, "gguf") => "a GGUF model",
-        (_, "onnx") => "an ONNX model",
         (_, "keras" | "tflite") => "a TensorFlow model",
         (_, "h5" | "pb") if mentions_model => "a TensorFlow model",
         (_, shard) if shard.starts_with("data-00000-of-") => "a TensorFlow checkpoint",

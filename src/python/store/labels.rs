@@ -8,6 +8,7 @@ use pyo3::types::{IntoPyDict, PyBool, PyDict, PyMapping, PyString, PyTuple};
 
 use crate::python::errors::{type_error, value_error};
 use crate::python::type_name;
+use crate::tensor::quant::GgmlType;
 use crate::{Blocks, BoolStore, Dialect, Layout, LayoutMap, Packing, QuantScheme, Reading, Scalar};
 
 const DIALECTS: [(&str, Dialect); 2] = [("0.21", Dialect::Burn21), ("0.22", Dialect::Burn22)];
@@ -68,6 +69,12 @@ pub(crate) fn scheme<'py>(py: Python<'py>, scheme: &QuantScheme) -> PyResult<Bou
     let dict = [("value", scheme.value().name()), ("scale", scheme.scale().name())].into_py_dict(py)?;
     dict.set_item("block", scheme.block().map(|block| PyTuple::new(py, block)).transpose()?)?;
     dict.set_item("burn", DIALECTS.iter().find(|(_, dialect)| *dialect == scheme.dialect()).map(|(name, _)| name))?;
+    Ok(dict)
+}
+
+pub(crate) fn ggml_scheme(py: Python<'_>, kind: GgmlType) -> PyResult<Bound<'_, PyDict>> {
+    let dict = [("value", Some(kind.name())), ("scale", None), ("burn", None)].into_py_dict(py)?;
+    dict.set_item("block", (kind.block_len(),))?;
     Ok(dict)
 }
 

@@ -177,9 +177,12 @@ impl PyTensor {
     }
 
     /// For a quantized tensor, its "value" and "scale" types, its "block" and the "burn" release that reads it.
+    ///
+    /// For a GGUF file's blocks, "value" is their type, such as "Q4_K", and "scale" and "burn" are None.
     #[getter]
     fn scheme<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
-        self.0.scheme().map(|scheme| labels::scheme(py, &scheme)).transpose()
+        let of_ggml = || self.0.ggml_type().map(|kind| labels::ggml_scheme(py, kind));
+        self.0.scheme().map(|scheme| labels::scheme(py, &scheme)).or_else(of_ggml).transpose()
     }
 
     /// Quantizes symmetrically to 8 or 4 `bits`, with a scale for each `block` of the trailing dimensions or for the tensor.

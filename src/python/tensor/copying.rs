@@ -8,7 +8,8 @@ use super::state::{PyBuffer, PyParameter};
 use crate::python::detach_if_long;
 use crate::python::errors::value_error;
 use crate::python::interop::buffer_protocol::borrow_bytes;
-use crate::tensor::Role;
+use crate::tensor::quant::{GgmlType, Quantized};
+use crate::tensor::{Role, Value};
 use crate::{DType, Device, ParamId, Store, Tensor, TensorSnapshot};
 
 /// A tensor that already has its role and id, which the constructors of `Parameter` and `Buffer` take as it is.
@@ -64,13 +65,15 @@ pub(crate) fn deep_copy<'py>(
 
 /// A pickle holds the tensor as a Burnpack of one entry, so it stays readable as files do.
 ///
-/// If Burnpack lacks the dtype, the pickle holds its name, and the tensor viewed as bytes.
+/// If Burnpack lacks the dtype, the pickle holds its name, and the tensor viewed as bytes. For a GGUF file's blocks, it
+/// holds their rows of bytes, the number of their type, and whether the tensor is their transpose.
 pub(crate) fn reduce<'py>(original: &Bound<'py, PyTensor>) -> PyResult<Bound<'py, PyTuple>> {
     let (py, tensor) = (original.py(), &original.get().0);
     let mut store = Store::in_memory().clear_metadata();
     let special = Some(tensor.dtype()).filter(|dtype| dtype.is_for_storage());
+    let (blocks, rows) = ggml_rows(tensor).unzip();
     detach_if_long(py, tensor.nbytes(), || {
-        let bytes = special.map(|_| tensor.contiguous()?.unsqueeze(-1)?.view_dtype(DType::U8)).transpose()?;
+        let bytes = special.map(|_| tensor.contiguous()?.unsqueeze(-1)?.view_dtype(DType::U8)).transpose()?.or(rows);
         let mut snapshot = TensorSnapshot::from_tensor("", bytes.as_ref().unwrap_or(tensor));
         snapshot.id = tensor.id();
         store.save_snapshots(vec![snapshot])
@@ -84,8 +87,24 @@ pub(crate) fn reduce<'py>(original: &Bound<'py, PyTensor>) -> PyResult<Bound<'py
         persistent,
         tensor.device().to_string(),
         special.map(DType::name),
+        blocks,
     );
     (py.import("fatwood._native")?.getattr("_unpickle")?, arguments, attributes(original)?).into_pyobject(py)
+}
+
+/// What a pickle holds of a GGUF file's blocks.
+fn ggml_rows(tensor: &Tensor) -> Option<((u32, bool), Tensor)> {
+    let content = tensor.content();
+    let Some(Value::Quantized(quantized)) = content.ready() else { return None };
+    quantized.ggml_rows().map(|(kind, rows)| ((kind as u32, quantized.is_transposed()), rows.into()))
+}
+
+/// The inverse of [`ggml_rows`].
+fn of_ggml_rows((id, is_transposed): (u32, bool), rows: &Tensor) -> PyResult<Tensor> {
+    let kind = GgmlType::from_id(id).ok_or_else(|| value_error(format!("the pickle's GGUF type {id} is unknown")))?;
+    let tensor =
+        Tensor::from(Quantized::of_ggml_rows(kind, &rows.value()?.dense("unpickling")?).map(Value::Quantized)?);
+    Ok(if is_transposed { tensor.transpose(0, 1)? } else { tensor })
 }
 
 /// A copy as `bytes`, or `MemoryError`.
@@ -97,7 +116,7 @@ pub(crate) fn to_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py
 }
 
 #[pyfunction]
-#[pyo3(signature = (cls, file, requires_grad, persistent, device=None, dtype=None))]
+#[pyo3(signature = (cls, file, requires_grad, persistent, device=None, dtype=None, blocks=None))]
 pub(crate) fn _unpickle<'py>(
     cls: &Bound<'py, PyType>,
     file: &Bound<'_, PyAny>,
@@ -105,6 +124,7 @@ pub(crate) fn _unpickle<'py>(
     persistent: bool,
     device: Option<Device>,
     dtype: Option<DType>,
+    blocks: Option<(u32, bool)>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let bytes = borrow_bytes(file)?;
     let (len, store) = (bytes.len(), Store::from_storage(bytes).zero_copy(false).device(device.unwrap_or_default()));
@@ -118,6 +138,7 @@ pub(crate) fn _unpickle<'py>(
         (Role::Plain, stored.id())
     };
     let typed = dtype.map(|dtype| stored.view_dtype(dtype)?.squeeze(Some(-1))).transpose()?;
+    let typed = typed.or(blocks.map(|blocks| of_ggml_rows(blocks, stored)).transpose()?);
     let tensor = Tensor::assemble(typed.as_ref().unwrap_or(stored).content(), role, id, false);
     tensor.set_requires_grad(requires_grad)?;
     wrap(cls, tensor)

@@ -119,6 +119,11 @@ impl Checkpoint {
         let entry = self.index.entry(position);
         let shape = self.index.shape(entry);
         if let Encoding::Quantized(format) = &entry.encoding {
+            if let (Some(kind), Some(view)) = (format.ggml(), view) {
+                let len = storage.len();
+                let rows = Array::new(storage, DType::U8, &[len])?.view(view)?;
+                return Quantized::of_ggml_rows(kind, &rows).map(Value::Quantized);
+            }
             return Ok(Value::Quantized(Quantized::new(storage, format.clone(), shape)));
         }
         let count = storage.len() / dtype.size();

@@ -20,6 +20,7 @@ impl LazyTensor {
             Origin::Stored(stored) if !self.window(stored).is_contiguous() => Some(BUDGET),
             Origin::Stored(_) | Origin::Held(..) => Some(BLOCK),
             Origin::Derived(Step::Transpose(..), inputs) => inputs[0].block_len().and(Some(BUDGET)),
+            Origin::Derived(Step::Cast, inputs) if inputs[0].is_stored_ggml() => Some(BLOCK),
             Origin::Derived(Step::Cut(cuts), _) if cuts.iter().any(|(_, step)| *step < 0) => None,
             Origin::Derived(Step::Cast | Step::Cut(_) | Step::Concat(_), inputs) => {
                 inputs.iter().try_fold(BLOCK, |len, input| Some(len.max(input.block_len()?)))
@@ -27,6 +28,10 @@ impl LazyTensor {
             Origin::Derived(Step::Reshape | Step::View(_) | Step::Decode(_) | Step::Quantize | Step::Make(_), _)
             | Origin::Deferred(_) => None,
         }
+    }
+
+    fn is_stored_ggml(&self) -> bool {
+        matches!(self.origin, Origin::Stored(_)) && self.encoding.ggml_type().is_some()
     }
 
     fn covering(self: &Arc<Self>, elements: Range<usize>) -> Result<(Arc<Self>, Range<usize>)> {

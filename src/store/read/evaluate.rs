@@ -10,7 +10,7 @@ use crate::error::{Error, Remedy, Result, err};
 use crate::prelude::*;
 use crate::store::snapshot::{LazyTensor, Origin, Step, Stored};
 use crate::tensor::quant::quantize;
-use crate::tensor::{Array, Encoding, Geometry, Value};
+use crate::tensor::{Array, Geometry, Value};
 
 /// The value of each request, wherever it comes out. `closures_left` counts down the closures of this and later rounds.
 pub(super) fn evaluate<'a>(
@@ -130,7 +130,7 @@ impl Evaluator<'_> {
                     .map_err(|error| file.into_iter().fold(error.about_tensor(name), Error::about_file));
             }
             Step::Quantize => {
-                let Encoding::Quantized(format) = &lazy.encoding else { unreachable!("it was chosen with the step") };
+                let Some(format) = lazy.encoding.burn_format() else { unreachable!("it was chosen with the step") };
                 let floats = values.swap_remove(0).as_array()?.on_host()?;
                 let made = quantize(&floats, &format.scheme);
                 made.and_then(|made| losses::note_distortion(name, &floats, &made).map(|()| Value::Quantized(made)))

@@ -253,7 +253,7 @@ fn device_len(lazy: &LazyTensor) -> Result<usize> {
         return Err(err!(Value, "putting it on a GPU takes a copy").with_remedy(Remedy::AllowCopy));
     }
     match &lazy.encoding {
-        Encoding::Quantized(format) => Ok(format.len),
+        Encoding::Quantized(format) => Ok(format.byte_len(&lazy.shape)),
         Encoding::Dense(..) | Encoding::Unreadable(_) => byte_len(&lazy.shape, lazy.encoding.dtype()?.size()),
     }
 }

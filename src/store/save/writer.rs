@@ -81,10 +81,7 @@ impl<'a> Writer<'a> {
     }
 
     fn dialect_warning(&self) -> Option<String> {
-        let dialect = |encoding: &Encoding| match encoding {
-            Encoding::Quantized(format) => Some(format.scheme.dialect()),
-            Encoding::Dense(..) | Encoding::Unreadable(_) => None,
-        };
+        let dialect = |encoding: &Encoding| encoding.burn_format().map(|format| format.scheme.dialect());
         let mut tensors = self.tensors.iter().zip(self.snapshots);
         let (planned, _) =
             tensors.find(|(planned, snapshot)| dialect(&planned.encoding) != dialect(&snapshot.lazy().encoding))?;

@@ -217,11 +217,12 @@ impl TensorSnapshot {
     }
 
     /// Cast to `dtype` if that is given, and this is a floating-point tensor that is not [spared](Self::is_spared_by).
+    ///
+    /// GGUF's blocks count as floats, unlike Burn's, since they cannot be saved as they are.
     pub(crate) fn cast_float(self, dtype: Option<DType>) -> Result<Self> {
+        let is_float = || self.dtype().is_some_and(DType::is_float) || self.lazy.encoding.ggml_type().is_some();
         match dtype {
-            Some(dtype) if self.dtype().is_some_and(DType::is_float) && !self.is_spared_by(dtype) => {
-                self.to_dtype(dtype)
-            }
+            Some(dtype) if is_float() && !self.is_spared_by(dtype) => self.to_dtype(dtype),
             _ => Ok(self),
         }
     }

@@ -13,7 +13,7 @@ use crate::tensor::{
 };
 
 #[cfg(feature = "python")]
-use crate::tensor::quant::{Dialect, QuantFormat};
+use crate::tensor::quant::{BurnFormat, Dialect, QuantFormat};
 
 pub(crate) struct LazyTensor {
     pub encoding: Encoding,
@@ -40,6 +40,7 @@ pub(crate) struct Stored {
     /// The position of an entry or a base.
     pub entry: u32,
     /// The wanted elements, with no negative stride. `None` for all of them, in the entry's own shape.
+    /// Of GGUF's blocks, it selects bytes.
     pub window: Option<Box<Geometry>>,
     pub policy: ReadPolicy,
 }
@@ -253,7 +254,7 @@ impl LazyTensor {
     /// Quantized as [`Tensor::quantize`] would do it.
     #[cfg(feature = "python")]
     pub fn quantize(self: &Arc<Self>, bits: usize, block: Option<&[usize]>, dialect: Dialect) -> Result<Arc<Self>> {
-        let format = QuantFormat::choose(self.encoding.dtype()?, &self.shape, bits, block, dialect)?;
+        let format = QuantFormat::Burn(BurnFormat::choose(self.encoding.dtype()?, &self.shape, bits, block, dialect)?);
         Ok(Self::derived(Step::Quantize, vec![self.clone()], Encoding::Quantized(Arc::new(format)), self.shape.clone()))
     }
 

@@ -8,9 +8,12 @@ use crate::prelude::*;
 use crate::store::TensorSnapshot;
 use crate::tensor::{DType, Geometry, Shape, Subscript, kept_lines};
 
+/// For each dimension: the first position to keep, and the distance to the next.
+type Cuts = [(usize, isize)];
+
 impl TensorSnapshot {
     /// A lazy slice, like `tensor[subscripts]` in Python. Only its elements are read, or the checksummed chunks that hold
-    /// them. A quantized or compressed tensor is read whole, and a slice of a quantized one is `f32`.
+    /// them. A compressed tensor, or one that is quantized in Burn's way, is read whole. A slice of a quantized one is `f32`.
     pub fn slice(&self, subscripts: &[Subscript]) -> Result<Self> {
         let mut slice = self.with_lazy(self.lazy_arc().slice(subscripts))?;
         slice.id = None;
@@ -34,10 +37,18 @@ impl LazyTensor {
     }
 
     /// The part of `shape` that `cuts` give, none of which runs backwards.
-    pub(crate) fn cut(self: &Arc<Self>, cuts: &[(usize, isize)], shape: &[usize], is_slice: bool) -> Result<Arc<Self>> {
+    pub(crate) fn cut(self: &Arc<Self>, cuts: &Cuts, shape: &[usize], is_slice: bool) -> Result<Arc<Self>> {
         let over = |step: &Step, inputs| Ok(Self::derived(step.clone(), inputs, self.encoding.clone(), shape.into()));
+        if *shape == *self.shape {
+            return Ok(self.clone());
+        }
+        if let Origin::Derived(Step::Cast, inputs) = &self.origin
+            && let Some((blocks, cuts)) = inputs[0].blocks_around(cuts, shape, is_slice)
+        {
+            let floats = Self::derived(Step::Cast, vec![blocks.clone()], self.encoding.clone(), blocks.shape.clone());
+            return if *shape == *floats.shape { Ok(floats) } else { floats.rearranged(Step::Cut(cuts), shape.into()) };
+        }
         match &self.origin {
-            _ if *shape == *self.shape => Ok(self.clone()),
             Origin::Stored(stored) => Ok(self.through(stored, self.window(stored).cut(cuts, shape), is_slice)),
             Origin::Derived(Step::Cast, inputs) if inputs[0].dtype() != Some(DType::Quantized) => {
                 over(&Step::Cast, vec![inputs[0].cut(cuts, shape, is_slice)?])
@@ -73,6 +84,22 @@ impl LazyTensor {
                 self.rearranged(Step::Cut(cuts.into()), shape.into())
             }
         }
+    }
+
+    /// If this is a GGUF file's blocks: those that hold the part of `shape` that `cuts` give, and its cuts of them.
+    fn blocks_around(&self, cuts: &Cuts, shape: &[usize], is_slice: bool) -> Option<(Arc<Self>, Arc<Cuts>)> {
+        let (Origin::Stored(stored), Some(kind)) = (&self.origin, self.encoding.ggml_type()) else { return None };
+        let (last, len) = (shape.len() - 1, kind.block_len());
+        let (start, step) = if shape[last] == 0 { (0, 1) } else { cuts[last] };
+        let end = shape[last].checked_sub(1).map_or(0, |steps| start + steps * step as usize + 1);
+
+        let (mut outer, mut covered) = (cuts.to_vec(), Shape::from_slice(shape));
+        (outer[last], covered[last]) = ((start / len * kind.block_bytes(), 1), (end.div_ceil(len) - start / len) * len);
+        let whole = Geometry::contiguous(&kind.shape_of_bytes(&self.shape)?);
+        let window = stored.window.as_deref().unwrap_or(&whole).cut(&outer, &kind.shape_of_bytes(&covered)?);
+        let origin = self.through(stored, window, is_slice).origin.clone();
+        let inner = (0..=last).map(|dim| if dim == last { (start % len, step) } else { (0, 1) });
+        Some((Self::new(self.encoding.clone(), covered, origin), inner.collect()))
     }
 
     pub(crate) fn window(&self, stored: &Stored) -> Geometry {

@@ -64,6 +64,9 @@ impl Store {
 
         let mut quantized = 0;
         for snapshot in &mut contents.snapshots {
+            if snapshot.lazy().encoding.ggml_type().is_some() {
+                *snapshot = snapshot.to_dtype(DType::F32)?;
+            }
             let change = ledger.add(snapshot);
             match &options.quantization {
                 Some(quantization) if quantization.chooses(snapshot)? => {

@@ -53,7 +53,7 @@ impl Store {
         let listed = |(position, (snapshot, leader)): (usize, (TensorSnapshot, usize))| {
             let remark = match &snapshot.lazy().encoding {
                 Encoding::Dense(..) => None,
-                Encoding::Quantized(format) => Some(format.scheme.to_string()),
+                Encoding::Quantized(format) => Some(format.to_string()),
                 Encoding::Unreadable(reason) => Some(reason.to_string()),
             };
             Listed { snapshot, tied_to: Some(leader).filter(|&leader| leader != position), remark }
@@ -86,7 +86,11 @@ impl Store {
 }
 
 fn has_numbers(snapshot: &TensorSnapshot) -> bool {
-    snapshot.dtype().is_some_and(|dtype| dtype.packed_bits().is_none())
+    snapshot.dtype().is_some_and(|dtype| dtype.packed_bits().is_none()) && !is_undecodable(snapshot)
+}
+
+fn is_undecodable(snapshot: &TensorSnapshot) -> bool {
+    snapshot.lazy().encoding.ggml_type().is_some_and(|kind| !kind.is_decodable())
 }
 
 /// Calls `look` on several threads with runs of the same elements of each of `snapshots`.
@@ -94,6 +98,7 @@ fn each_run<const N: usize>(snapshots: [&TensorSnapshot; N], look: impl Fn([Run<
     let (counter, count) = (Counter::of(Flow::Examined), snapshots[0].shape().iter().product::<usize>());
     let mut sources = Vec::new();
     for snapshot in snapshots {
+        let snapshot = &snapshot.with_lazy(snapshot.lazy_arc().dequantized())?;
         // What cannot be made in blocks is made once.
         sources.push(match snapshot.lazy().block_size() < count {
             true => snapshot.clone(),
@@ -128,11 +133,10 @@ fn each_run<const N: usize>(snapshots: [&TensorSnapshot; N], look: impl Fn([Run<
     Ok(())
 }
 
-/// The elements on the host, dequantized if need be.
+/// The elements on the host.
 fn made(snapshot: &TensorSnapshot) -> Result<Array> {
     let value = read::sources(&[snapshot])?.swap_remove(0);
-    let dtype = Some(value.dtype()).filter(|dtype| *dtype != DType::Quantized).unwrap_or(DType::F32);
-    value.cast(dtype).and_then(Array::on_host).map_err(|error| error.about_tensor(snapshot.full_path()))
+    value.as_array().and_then(Array::on_host).map_err(|error| error.about_tensor(snapshot.full_path()))
 }
 
 /// Some elements, as they are and as numbers.
@@ -209,6 +213,12 @@ fn summarize(snapshot: &TensorSnapshot) -> Result<Statistics> {
 }
 
 fn compare([first, second]: &[TensorSnapshot; 2]) -> Result<Comparison> {
+    if is_undecodable(first) || is_undecodable(second) {
+        let values = read::sources(&[first, second])?;
+        let (own, other) = (values[0].as_array()?.on_host()?, values[1].as_array()?.on_host()?);
+        let is_identical = first.lazy().encoding == second.lazy().encoding && own.to_bytes()? == other.to_bytes()?;
+        return Ok(Comparison { is_identical, error: None });
+    }
     let is_complex = |snapshot: &TensorSnapshot| snapshot.dtype().is_some_and(DType::is_complex);
     let subtracts = has_numbers(first) && has_numbers(second) && is_complex(first) == is_complex(second);
     let found =

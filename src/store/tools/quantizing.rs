@@ -6,7 +6,6 @@ use crate::path::split_last;
 use crate::prelude::*;
 use crate::store::read::losses::first_few;
 use crate::store::{PathFilter, TensorSnapshot};
-use crate::tensor::Encoding;
 use crate::tensor::quant::default_block;
 use crate::{DType, Dialect, Layout, Result};
 
@@ -66,8 +65,7 @@ impl Quantization {
         };
         let quantized = matrix.with_lazy(matrix.lazy_arc().quantize(self.bits, block.as_deref(), self.dialect))?;
         change.steps.push(format!("quantized to {} bits", self.bits));
-        if matches!(&quantized.lazy().encoding, Encoding::Quantized(format) if format.scheme.dialect() != self.dialect)
-        {
+        if quantized.lazy().encoding.burn_format().is_some_and(|format| format.scheme.dialect() != self.dialect) {
             change.steps.push("written for Burn 0.22, since 0.21 cannot read its blocks".into());
         }
         change.quantized = Some(QuantReport { block, ..QuantReport::default() });

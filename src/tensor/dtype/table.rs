@@ -123,7 +123,8 @@ dtypes! {
         Bool: "bool", 1, Bool, crate::tensor::BoolByte;
     }
     quantized {
-        /// Packed values and their scales, which [`Tensor::scheme`](crate::Tensor::scheme) describes.
+        /// Packed values and their scales, which [`Tensor::scheme`](crate::Tensor::scheme) or
+        /// [`Tensor::gguf_type`](crate::Tensor::gguf_type) describes.
         Quantized: "quantized";
     }
     storage_only {

@@ -2,58 +2,17 @@
 
 use alloc::sync::Arc;
 
-use super::arrangement::{Arrangement, Packing, Reading, Words, candidates, resolve};
-use super::scheme::{QuantScheme, QuantStore, QuantValue};
-use super::{Decoder, codes, encode};
+use super::arrangement::{Arrangement, Reading, resolve};
+use super::decode::BurnDecoder;
+use super::scheme::{QuantScheme, QuantValue};
+use super::{BurnFormat, Decoder, GgmlType, QuantFormat, codes, encode};
 use crate::error::{Remedy, Result, bail, err};
 use crate::parallel;
 use crate::prelude::*;
-use crate::tensor::{Allocation, Array, DType, Device, Shape, Storage, Threads, Value};
+use crate::tensor::{Allocation, Array, DType, Device, Shape, Storage, Threads, Value, byte_len};
 
 /// Elements that one thread dequantizes at a time.
 const TASK: usize = 1 << 18;
-
-/// All that is known of a quantized tensor apart from its shape and bytes.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct QuantFormat {
-    pub scheme: QuantScheme,
-    /// The bytes of values and scales together.
-    pub len: usize,
-    /// The packing, where the file's writer is known.
-    pub packing: Option<Packing>,
-}
-
-impl QuantFormat {
-    /// Whether some release of Burn stores `shape` in this many bytes.
-    pub fn fits(&self, shape: &[usize]) -> bool {
-        !candidates(&self.scheme, shape, self.len).is_empty()
-    }
-
-    /// The format that [`Quantized::repacked`] gives a transposed matrix of `shape`.
-    pub fn repacked(&self, shape: &[usize]) -> Self {
-        match self.scheme.swapped_axis(shape.len()) {
-            Some(axis) => self.swapped(shape, axis),
-            None => self.plan_repacking(shape, self.scheme.value).0,
-        }
-    }
-
-    /// The format of the same bytes, for the tensor whose [swapped](QuantScheme::swapped_axis) `axis` is the last.
-    fn swapped(&self, shape: &[usize], axis: usize) -> Self {
-        let store = match self.scheme.store {
-            QuantStore::Native => QuantStore::Native,
-            QuantStore::PackedNative(_) => QuantStore::PackedNative(0),
-            QuantStore::PackedU32(_) => QuantStore::PackedU32(0),
-        };
-        let mut block = self.scheme.block.as_ref().map(|_| self.scheme.block_over(shape));
-        block.iter_mut().for_each(|block| block.swap(axis, shape.len() - 1));
-        Self { scheme: QuantScheme { store, block, ..self.scheme.clone() }, ..*self }
-    }
-
-    fn plan_repacking(&self, shape: &[usize], value: QuantValue) -> (Self, Words) {
-        let block = self.scheme.block.as_ref().map(|_| self.scheme.block_over(shape).into_iter().rev().collect());
-        encode::plan(shape, value, block, self.scheme.dialect)
-    }
-}
 
 /// Packed values and scales, exactly as a file holds them.
 #[derive(Clone)]
@@ -72,6 +31,25 @@ impl Quantized {
         Self { storage, format, shape: Shape::from_slice(shape), transposed: false, quantizes_input: false }
     }
 
+    /// The tensor whose rows of blocks are the rows of `bytes`.
+    pub fn of_ggml_rows(kind: GgmlType, bytes: &Array) -> Result<Self> {
+        let Some(shape) = kind.shape_of_values(bytes.shape()).filter(|_| bytes.dtype() == DType::U8) else {
+            bail!(Value, "{} of shape {:?} are no rows of {} blocks", bytes.dtype(), bytes.shape(), kind.name());
+        };
+        byte_len(&shape, size_of::<f64>())?;
+        let is_whole = bytes.geometry().is_contiguous() && bytes.nbytes() == bytes.storage().len();
+        let storage = if is_whole { bytes.storage().clone() } else { bytes.copy_as(DType::U8)?.storage().clone() };
+        Ok(Self::new(storage, QuantFormat::Ggml(kind).into(), &shape))
+    }
+
+    /// The inverse of [`Self::of_ggml_rows`]. A transposed view gives the rows as they are stored.
+    #[cfg(feature = "python")]
+    pub fn ggml_rows(&self) -> Option<(GgmlType, Array)> {
+        let kind = self.format.ggml()?;
+        let shape = kind.shape_of_bytes(&self.as_stored().shape)?;
+        Some((kind, Array::new(self.storage.clone(), DType::U8, &shape).ok()?))
+    }
+
     pub fn with_storage(&self, storage: Storage) -> Self {
         Self { storage, ..self.clone() }
     }
@@ -87,10 +65,6 @@ impl Quantized {
 
     pub fn format(&self) -> &Arc<QuantFormat> {
         &self.format
-    }
-
-    pub fn scheme(&self) -> &QuantScheme {
-        &self.format.scheme
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -121,17 +95,19 @@ impl Quantized {
     /// The transpose of a matrix that is packed by rows, in a scheme that lets a file hold the same bytes.
     #[cfg(feature = "python")]
     pub fn packed_by_columns(&self) -> Option<Self> {
-        let (stored, &[rows, columns]) = (self.scheme(), &self.shape[..]) else { return None };
-        let mut format = self.format.swapped(&self.shape, 0);
+        use super::QuantStore;
+
+        let (stored, &[rows, columns]) = (self.format.burn()?, &self.shape[..]) else { return None };
+        let mut format = stored.swapped(&self.shape, 0);
         format.scheme.store = QuantStore::PackedU32(1);
-        let is_by_rows = !self.transposed && stored.store == QuantStore::PackedU32(0);
+        let is_by_rows = !self.transposed && stored.scheme.store == QuantStore::PackedU32(0);
         (is_by_rows && format.scheme.swapped_axis(2).is_some())
-            .then(|| Self::new(self.storage.clone(), format.into(), &[columns, rows]))
+            .then(|| Self::new(self.storage.clone(), QuantFormat::Burn(format).into(), &[columns, rows]))
     }
 
     /// The axis that has changed places with the last one in the bytes, by a transpose or by the packing.
     pub fn swapped_axis(&self) -> Option<usize> {
-        match self.scheme().swapped_axis(self.shape.len()) {
+        match self.format.burn().and_then(|format| format.scheme.swapped_axis(self.shape.len())) {
             Some(_) if self.transposed => None,
             axis => axis.or(self.transposed.then_some(0)),
         }
@@ -140,8 +116,10 @@ impl Quantized {
     /// The tensor that the bytes hold in row-major order. It differs from this one by [`Self::swapped_axis`].
     fn as_stored(&self) -> Self {
         let mut stored = if self.transposed { self.clone().transposed() } else { self.clone() };
-        if let Some(axis) = self.scheme().swapped_axis(self.shape.len()) {
-            stored.format = Arc::new(self.format.swapped(&stored.shape, axis));
+        if let Some(format) = self.format.burn()
+            && let Some(axis) = format.scheme.swapped_axis(self.shape.len())
+        {
+            stored.format = Arc::new(QuantFormat::Burn(format.swapped(&stored.shape, axis)));
             stored.shape.swap(axis, self.shape.len() - 1);
         }
         stored
@@ -153,24 +131,24 @@ impl Quantized {
     }
 
     /// Where the values and scales lie. Every read of them starts here.
-    fn arrangement(&self, reading: Reading) -> Result<Arrangement> {
+    fn arrangement(&self, format: &BurnFormat, reading: Reading) -> Result<Arrangement> {
         self.check()?;
-        if self.scheme().lookup {
+        if format.scheme.lookup {
             bail!(Format, "the values index a lookup table, which the file does not hold");
         }
-        let reading = Reading { packing: reading.packing.or(self.format.packing), ..reading };
-        resolve(self.scheme(), &self.shape, self.storage.bytes(), reading)
+        let reading = Reading { packing: reading.packing.or(format.packing), ..reading };
+        resolve(&format.scheme, &self.shape, self.storage.bytes(), reading)
     }
 
     /// The scale of the whole tensor, by which each block's is multiplied.
-    fn global_scale(&self, arrangement: &Arrangement) -> f32 {
+    fn global_scale(&self, scheme: &QuantScheme, arrangement: &Arrangement) -> f32 {
         let rest = &self.storage.bytes()[arrangement.scales.end..];
-        self.scheme().global.and_then(|global| codes::scales(rest, global).next()).unwrap_or(1.0)
+        scheme.global.and_then(|global| codes::scales(rest, global).next()).unwrap_or(1.0)
     }
 
     /// The block scales, each multiplied by the tensor's.
-    fn scales(&self, arrangement: &Arrangement) -> Vec<f32> {
-        let global = self.global_scale(arrangement);
+    fn scales(&self, scheme: &QuantScheme, arrangement: &Arrangement) -> Vec<f32> {
+        let global = self.global_scale(scheme, arrangement);
         let scales = codes::scales(&self.storage.bytes()[arrangement.scales.clone()], arrangement.scale);
         scales.map(|scale| global * scale).collect()
     }
@@ -179,8 +157,8 @@ impl Quantized {
     ///
     /// Burn's CPU back end has no E2M1, and keeps whole numbers from -6 to 6 under that name, a
     /// byte each.
-    fn code_type(&self, arrangement: &Arrangement) -> Result<QuantValue> {
-        let value = self.scheme().value;
+    fn code_type(&self, scheme: &QuantScheme, arrangement: &Arrangement) -> Result<QuantValue> {
+        let value = scheme.value;
         if value != QuantValue::E2M1 || arrangement.words.bits != 8 {
             return Ok(value);
         }
@@ -214,9 +192,19 @@ impl Quantized {
     /// A reader of the numbers in the order in which they are stored, whatever [axis is swapped](Self::swapped_axis).
     pub fn decoder(&self, reading: Reading) -> Result<Decoder> {
         let stored = self.as_stored();
-        let arrangement = stored.arrangement(reading)?;
-        let (value, global) = (stored.code_type(&arrangement)?, stored.global_scale(&arrangement));
-        Ok(Decoder::new(self.storage.clone(), arrangement, value, global, self.quantizes_input))
+        match &*stored.format {
+            QuantFormat::Burn(format @ BurnFormat { scheme, .. }) => {
+                let arrangement = stored.arrangement(format, reading)?;
+                let (value, global) =
+                    (stored.code_type(scheme, &arrangement)?, stored.global_scale(scheme, &arrangement));
+                let decoder = BurnDecoder::new(self.storage.clone(), arrangement, value, global, self.quantizes_input);
+                Ok(Decoder::Burn(decoder.into()))
+            }
+            &QuantFormat::Ggml(kind) => {
+                kind.check_decodable()?;
+                self.check().map(|()| Decoder::Ggml(kind, self.storage.clone()))
+            }
+        }
     }
 
     /// The same numbers in bytes that follow this shape, so that a file can hold them.
@@ -227,13 +215,16 @@ impl Quantized {
         if self.swapped_axis().is_none() {
             return Ok(self.as_stored());
         }
+        let Some(format @ BurnFormat { scheme, .. }) = self.format.burn() else {
+            return Err(err!(Value, "GGUF's blocks do not survive transposing").with_remedy(Remedy::Dequantize));
+        };
         if self.storage.device() != Device::Cpu {
             let repacked = self.on_host()?.repacked()?;
             let moved = Value::Quantized(repacked.clone()).on(self.storage.device())?;
             return Ok(repacked.with_storage(moved.storage().clone()));
         }
         let stored = self.clone().transposed();
-        let arrangement = stored.arrangement(Reading::default())?;
+        let arrangement = stored.arrangement(format, Reading::default())?;
         if arrangement.tiled.len() != 2 {
             return Err(err!(Value, "blocks that are runs of a matrix do not survive transposing it")
                 .with_remedy(Remedy::Dequantize));
@@ -243,13 +234,13 @@ impl Quantized {
             arrangement.words.unpack(self.storage.bytes(), 0, codes);
             Ok(())
         })?)?;
-        let grid = match self.scheme().block {
+        let grid = match scheme.block {
             Some(_) => [0, 1].map(|dim| stored.shape[dim].div_ceil(arrangement.block[dim])),
             None => [1, 1],
         };
-        let scales = Allocation::copy_of(bytemuck::cast_slice(&stored.scales(&arrangement)))?;
+        let scales = Allocation::copy_of(bytemuck::cast_slice(&stored.scales(scheme, &arrangement)))?;
         let scales = transpose(Array::new(scales.share(), DType::F32, &grid)?)?;
-        let plan = self.format.plan_repacking(&self.shape, stored.code_type(&arrangement)?);
+        let plan = format.plan_repacking(&self.shape, stored.code_type(scheme, &arrangement)?);
         encode::assemble(codes.storage().bytes(), scales.storage().bytes(), &self.shape, plan)
     }
 }

@@ -4,14 +4,19 @@ use multiversion::multiversion;
 
 use super::arrangement::{Arrangement, blocks_are_runs};
 use super::data::block_runs;
-use super::{QuantValue, codes};
+use super::{GgmlType, QuantValue, codes};
 use crate::prelude::*;
 use crate::tensor::{STACK_BUFFER_BYTES, Storage, prefetch};
 
 /// The codes that are unpacked at a time.
 const BATCH: usize = STACK_BUFFER_BYTES / 2;
 
-pub(crate) struct Decoder {
+pub(crate) enum Decoder {
+    Burn(Box<BurnDecoder>),
+    Ggml(GgmlType, Storage),
+}
+
+pub(crate) struct BurnDecoder {
     storage: Storage,
     arrangement: Arrangement,
     numbers: CodeValues,
@@ -47,6 +52,25 @@ enum CodeValues {
 }
 
 impl Decoder {
+    /// Fills `floats` with the numbers from the `first`th on.
+    pub fn read(&self, first: usize, floats: &mut [f32]) {
+        match self {
+            Self::Burn(decoder) => decoder.read(first, floats),
+            Self::Ggml(kind, storage) => kind.read(storage.bytes(), first, floats),
+        }
+    }
+
+    /// The stored data as rows of `depth` values, if it has the usual scheme.
+    #[cfg(feature = "std")]
+    pub fn packed_rows(&self, depth: usize) -> Option<PackedRows<'_>> {
+        match self {
+            Self::Burn(decoder) => decoder.packed_rows(depth),
+            Self::Ggml(..) => None,
+        }
+    }
+}
+
+impl BurnDecoder {
     pub(super) fn new(
         storage: Storage,
         mut arrangement: Arrangement,
@@ -72,8 +96,7 @@ impl Decoder {
         Self { storage, arrangement, numbers, global, quantizes_input }
     }
 
-    /// Fills `floats` with the numbers from the `first`th on.
-    pub fn read(&self, first: usize, floats: &mut [f32]) {
+    fn read(&self, first: usize, floats: &mut [f32]) {
         let (words, bytes) = (&self.arrangement.words, self.storage.bytes());
         if words.is_flat() && words.bits == 8 {
             return apply_scales(self, first, &bytes[first..first + floats.len()], floats);
@@ -86,9 +109,8 @@ impl Decoder {
         }
     }
 
-    /// The stored data as rows of `depth` values, if it has the usual scheme.
     #[cfg(feature = "std")]
-    pub fn packed_rows(&self, depth: usize) -> Option<PackedRows<'_>> {
+    fn packed_rows(&self, depth: usize) -> Option<PackedRows<'_>> {
         /// The sum of a longer block's products could overflow 32 bits.
         const LONGEST_BLOCK: usize = 1 << 15;
         let (Arrangement { words, block, scales, scale, .. }, bytes) = (&self.arrangement, self.storage.bytes());
@@ -144,7 +166,7 @@ impl Decoder {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn apply_scales(decoder: &Decoder, first: usize, codes: &[u8], floats: &mut [f32]) {
+fn apply_scales(decoder: &BurnDecoder, first: usize, codes: &[u8], floats: &mut [f32]) {
     let Arrangement { tiled, block, .. } = &decoder.arrangement;
     if let [width] = block[..] {
         let (mut start, mut end, mut block) = (0, width - first % width, first / width);

@@ -5,7 +5,8 @@ use alloc::sync::Arc;
 use num_traits::float::FloatCore;
 
 use super::arrangement::{Packing, Words, blocks_are_runs};
-use super::data::{QuantFormat, Quantized, block_runs};
+use super::data::{Quantized, block_runs};
+use super::format::{BurnFormat, QuantFormat};
 use super::scheme::{Dialect, QuantScheme, QuantStore, QuantValue, ScaleType};
 use crate::error::{Result, bail};
 use crate::parallel;
@@ -18,7 +19,7 @@ const MAX_BLOCK_EXTENT: usize = 255;
 /// Elements that one thread quantizes at a time.
 const TASK: usize = 1 << 18;
 
-impl QuantFormat {
+impl BurnFormat {
     /// The format that quantizing a tensor of `dtype` and `shape` gives.
     pub fn choose(
         dtype: DType,
@@ -42,7 +43,7 @@ impl QuantFormat {
     }
 }
 
-/// Symmetric quantization to a scheme that was [chosen](QuantFormat::choose) for `array`: each block's largest
+/// Symmetric quantization to a scheme that was [chosen](BurnFormat::choose) for `array`: each block's largest
 /// magnitude becomes the largest value.
 pub(crate) fn quantize(array: &Array, scheme: &QuantScheme) -> Result<Quantized> {
     let (shape, QuantScheme { value, block, dialect, .. }) = (array.shape(), scheme.clone());
@@ -130,7 +131,7 @@ fn scheme(value: QuantValue, block: Option<Shape>, dialect: Dialect) -> QuantSch
 }
 
 /// The format in which we store `shape`, with f32 scales, and how its values are packed.
-pub(super) fn plan(shape: &[usize], value: QuantValue, block: Option<Shape>, dialect: Dialect) -> (QuantFormat, Words) {
+pub(super) fn plan(shape: &[usize], value: QuantValue, block: Option<Shape>, dialect: Dialect) -> (BurnFormat, Words) {
     let mut scheme = scheme(value, block, dialect);
     let block = scheme.block_over(shape);
     // Burn 0.21's CPU back end would take such blocks for runs, and give wrong numbers.
@@ -147,7 +148,7 @@ pub(super) fn plan(shape: &[usize], value: QuantValue, block: Option<Shape>, dia
     let words = Words::new(&scheme, shape, Packing::Lines).unwrap_or_else(|| unreachable!("dimension 0 can be packed"));
     let grid = shape.iter().zip(&block).map(|(extent, block)| extent.div_ceil(*block));
     let scales: usize = if scheme.block.is_some() { grid.product() } else { 1 };
-    (QuantFormat { scheme, len: words.byte_len() + scales * size_of::<f32>(), packing: None }, words)
+    (BurnFormat { scheme, len: words.byte_len() + scales * size_of::<f32>(), packing: None }, words)
 }
 
 /// Packs `codes`, given one a byte, and appends the bytes of their f32 `scales`.
@@ -155,10 +156,10 @@ pub(super) fn assemble(
     codes: &[u8],
     scales: &[u8],
     shape: &[usize],
-    (format, words): (QuantFormat, Words),
+    (format, words): (BurnFormat, Words),
 ) -> Result<Quantized> {
     let mut bytes = Allocation::zeroed(format.len)?;
     words.pack(codes, &mut bytes);
     bytes[words.byte_len()..].copy_from_slice(scales);
-    Ok(Quantized::new(bytes.share(), Arc::new(format), shape))
+    Ok(Quantized::new(bytes.share(), Arc::new(QuantFormat::Burn(format)), shape))
 }

@@ -1,4 +1,4 @@
-//! Quantized tensors, in the bytes that Burn uses.
+//! Quantized tensors, in the bytes that Burn uses or in the blocks of a GGUF file.
 
 mod arrangement;
 mod codes;
@@ -6,12 +6,14 @@ mod data;
 mod decode;
 mod distortion;
 mod encode;
+mod format;
+mod ggml;
 mod scheme;
 
 pub use arrangement::{Blocks, Packing, Reading};
 pub use scheme::{Dialect, QuantScheme, QuantValue, ScaleType};
 
-pub(crate) use data::{QuantFormat, Quantized};
+pub(crate) use data::Quantized;
 pub(crate) use decode::Decoder;
 #[cfg(feature = "std")]
 pub(crate) use decode::PackedRows;
@@ -19,6 +21,8 @@ pub(crate) use distortion::Distortion;
 #[cfg(feature = "python")]
 pub(crate) use encode::default_block;
 pub(crate) use encode::quantize;
+pub(crate) use format::{BurnFormat, QuantFormat};
+pub(crate) use ggml::GgmlType;
 pub(crate) use scheme::QuantStore;
 
 use super::{Tensor, Value};
@@ -40,7 +44,7 @@ impl Tensor {
     /// ```
     pub fn quantize(&self, bits: usize, block: Option<&[usize]>, dialect: Dialect) -> Result<Self> {
         let array = self.array("quantize()")?;
-        let format = QuantFormat::choose(array.dtype(), array.shape(), bits, block, dialect)?;
+        let format = BurnFormat::choose(array.dtype(), array.shape(), bits, block, dialect)?;
         Ok(Value::Quantized(quantize(&array, &format.scheme)?).into())
     }
 
@@ -52,10 +56,22 @@ impl Tensor {
         }
     }
 
-    /// How the tensor's bytes are quantized, if they are. For a transposed view, the block is the stored one.
+    /// How the tensor's bytes are quantized, if they are in Burn's way. For a transposed view, the block is the stored one.
     pub fn scheme(&self) -> Option<QuantScheme> {
         match self.content().ready() {
-            Some(Value::Quantized(quantized)) => Some(quantized.scheme().clone()),
+            Some(Value::Quantized(quantized)) => quantized.format().burn().map(|format| format.scheme.clone()),
+            Some(Value::Dense(_)) | None => None,
+        }
+    }
+
+    /// GGUF's name for the tensor's blocks, such as `"Q4_K"`, if it is quantized as in such a file.
+    pub fn gguf_type(&self) -> Option<&'static str> {
+        self.ggml_type().map(GgmlType::name)
+    }
+
+    pub(crate) fn ggml_type(&self) -> Option<GgmlType> {
+        match self.content().ready() {
+            Some(Value::Quantized(quantized)) => quantized.format().ggml(),
             Some(Value::Dense(_)) | None => None,
         }
     }

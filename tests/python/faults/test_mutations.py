@@ -26,7 +26,7 @@ def mutated(data, choices):
 
 
 @pytest.mark.parametrize(
-    "parser", ["burnpack", "safetensors", "pickle", "torchscript", "distributed", "numpy", "shards"]
+    "parser", ["burnpack", "safetensors", "pickle", "torchscript", "distributed", "numpy", "gguf", "onnx", "shards"]
 )
 def test_a_mutated_file_gives_a_fatwood_error_or_usable_tensors(parser, tmp_path):
     choices, originals, opened = random.Random(parser), seeds.by_parser(tmp_path)[parser], 0

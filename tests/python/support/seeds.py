@@ -3,6 +3,7 @@
 import argparse
 import collections
 import json
+import struct
 import sys
 import zipfile
 from pathlib import Path
@@ -12,6 +13,8 @@ import numpy as np
 import fatwood as fw
 from support import FIXTURES, normal, pt, written
 from support.models import to_bytes
+from support.writers import gguf_files as gg
+from support.writers import onnx_files as ox
 
 
 def _state():
@@ -93,6 +96,35 @@ def numpy():
     ]
 
 
+def gguf():
+    keys = [
+        gg.key("general.alignment", gg.UINT32, 32),
+        gg.key("text", gg.STRING, "é"),
+        gg.key("lists", gg.ARRAY, (gg.ARRAY, [(gg.STRING, ["a", b"\xff"]), (gg.FLOAT32, [0.5])])),
+    ]
+    blocks = {
+        "q8": gg.q8_0(2, 64)[0],
+        "q4": (gg.Q4_K, (1, 256), normal(36).tobytes()),
+        "iq": (gg.IQ2_XS, (256,), bytes(74)),
+    }
+    big_endian = b"GGUF" + struct.pack(">IQQQ1sIQIQ", 3, 1, 0, 1, b"w", 1, 4, gg.F32, 0) + bytes(32)
+    return [gg.file({"w": normal(2, 3)}, keys), gg.file(blocks), big_endian, gg.file({}, gg.split_keys(0, 2, 1))]
+
+
+def onnx():
+    typed = [
+        ox.tensor("f", (2,), ox.FLOAT, ox.field(ox.FLOAT_DATA, bytes(4)), b"\x25" + bytes(4)),
+        ox.tensor("i", (1, 2), ox.INT64, ox.field(ox.INT64_DATA, ox.varint(-1) + ox.varint(300))),
+        ox.tensor("n", (3,), ox.INT4, ox.field(ox.INT32_DATA, b"\x21\x03")),
+        ox.tensor("s", (3,), ox.FLOAT6E2M3, ox.field(ox.RAW_DATA, b"abc")),
+    ]
+    weight = ox.raw("w", normal(2, 3))
+    nodes = [ox.constant("c", weight), ox.node("If", "y", then_branch=ox.field(6, ox.graph(weight)))]
+    labels = ox.entry(14, "key", "text") + ox.field(8, ox.field(2, 21)) + ox.field(25, ox.field(7, nodes[0]))
+    external = ox.external("x", (2,), "0.bpk", offset=8, length=8)
+    return [ox.model(*typed), ox.model(weight, external, nodes=nodes, more=labels), ox.model(nodes=nodes[:1])]
+
+
 def shards(folder):
     """It also writes the shards that its indices name into `folder`."""
     for name in ("a.bpk", "b.safetensors"):
@@ -142,7 +174,8 @@ def distributed():
 
 def by_parser(folder):
     return {
-        parser.__name__: parser() for parser in (burnpack, safetensors, pickle, torchscript, distributed, numpy)
+        parser.__name__: parser()
+        for parser in (burnpack, safetensors, pickle, torchscript, distributed, numpy, gguf, onnx)
     } | {"shards": shards(folder)}
 
 

@@ -16,10 +16,14 @@ use crate::tensor::{DType, Encoding, byte_len};
 impl Index {
     /// An empty index of one file.
     pub(in crate::formats) fn new(format: Format, source: &Arc<Source>) -> Self {
-        Self {
-            files: vec![IndexedFile { source: source.clone(), chunk: None, index_checksum: None, is_zip: false }],
-            ..Self::without_files(format)
-        }
+        let mut index = Self::without_files(format);
+        index.add_file(source.clone());
+        index
+    }
+
+    /// Adds a file without checksums.
+    pub(in crate::formats) fn add_file(&mut self, source: Arc<Source>) {
+        self.files.push(IndexedFile { source, chunk: None, index_checksum: None, is_zip: false });
     }
 
     pub(in crate::formats) fn without_files(format: Format) -> Self {
@@ -158,7 +162,7 @@ impl Index {
                     err!(Format, "tensor {name:?}: its shape {shape:?} is too large to address").with_tensor(name)
                 );
             }
-            match &mut entry.encoding {
+            match &entry.encoding {
                 Encoding::Dense(dtype, spelling) => {
                     let expected = byte_len(shape, spelling.stored(*dtype).size())?;
                     if expected != len {
@@ -171,16 +175,15 @@ impl Index {
                         .with_values(expected, len));
                     }
                 }
-                Encoding::Quantized(format) => {
-                    let format = Arc::make_mut(format);
-                    (format.len, format.packing) = (len, packing);
-                    if !format.fits(shape) {
-                        let reason =
-                            format!("no known arrangement of shape {shape:?}, {}, takes {len} bytes", format.scheme);
-                        entry.encoding = Encoding::Unreadable(reason.into());
-                    }
+                Encoding::Quantized(_) | Encoding::Unreadable(_) => {}
+            }
+            if let Some(format) = entry.encoding.burn_format_mut() {
+                (format.len, format.packing) = (len, packing);
+                if !format.fits(shape) {
+                    let reason =
+                        format!("no known arrangement of shape {shape:?}, {}, takes {len} bytes", format.scheme);
+                    entry.encoding = Encoding::Unreadable(reason.into());
                 }
-                Encoding::Unreadable(_) => {}
             }
         }
         self.entries = entries;
@@ -199,7 +202,7 @@ impl Index {
         let rank = |position, entry: &Entry| u8::from(entry.len() > 0) * 2 + u8::from(entry.leader != position);
         let mut keys: Vec<_> = (0..)
             .zip(&self.entries)
-            .map(|(position, entry)| (entry.bytes.start, rank(position, entry), position))
+            .map(|(position, entry)| ((entry.file, entry.bytes.start), rank(position, entry), position))
             .collect();
         keys.sort_by_key(|&(start, rank, _)| (start, rank));
         self.order = keys.into_iter().map(|(.., position)| position).collect();
@@ -207,7 +210,7 @@ impl Index {
         let mut filled =
             self.order.iter().map(|&position| self.entry(position)).filter(|entry| entry.len() > 0).peekable();
         while let (Some(entry), Some(next)) = (filled.next(), filled.peek()) {
-            if next.bytes.start < entry.bytes.end && next.bytes != entry.bytes {
+            if next.file == entry.file && next.bytes.start < entry.bytes.end && next.bytes != entry.bytes {
                 return Err(err!(
                     Format,
                     "the data of tensors {:?} and {:?} overlap",

@@ -1,6 +1,8 @@
-//! Elements that cannot be used as a file stores them, because they are compressed, big-endian or in a pickle.
+//! Elements that cannot be used as a file stores them, because they are compressed, big-endian, in a pickle or in protobuf fields.
 
 use crate::error::{Remedy, Result, err};
+#[cfg(feature = "std")]
+use crate::formats::onnx::Unpacking;
 use crate::io::Deflated;
 use crate::tensor::{Array, DType};
 
@@ -14,6 +16,8 @@ pub(crate) struct Codec {
     pub(in crate::formats) is_big_endian: bool,
     pub count: usize,
     pub embedded: Option<Embedded>,
+    #[cfg(feature = "std")]
+    pub(in crate::formats) unpacking: Option<Unpacking>,
 }
 
 /// What is special about the elements of an array that lies inside a pickle.
@@ -26,6 +30,12 @@ pub(crate) struct Embedded {
 }
 
 impl Codec {
+    /// One that only copies `count` elements.
+    #[cfg(feature = "std")]
+    pub(in crate::formats) fn plain(dtype: DType, count: usize) -> Self {
+        Self { deflated: None, skip: 0, dtype, is_big_endian: false, count, embedded: None, unpacking: None }
+    }
+
     /// For an array in a compressed pickle: the inflation that all its arrays share, and what is left to do after it.
     pub fn stages(&self) -> Option<(Self, Self)> {
         let deflated = self.deflated.filter(|_| self.embedded.is_some())?;
@@ -38,6 +48,10 @@ impl Codec {
     pub fn decode(&self, bytes: &[u8]) -> Result<Array> {
         let (size, skip) = (self.dtype.size(), self.skip);
         Array::build(self.dtype, &[self.count], |target| {
+            #[cfg(feature = "std")]
+            if let Some(unpacking) = self.unpacking {
+                return unpacking.unpack(bytes, self.dtype, target);
+            }
             match self.deflated {
                 #[cfg(not(feature = "std"))]
                 Some(_) => crate::error::bail!(Format, "inflating needs fatwood's `std` feature"),

@@ -1,0 +1,1 @@
+"""Writers of other formats that can get any field wrong."""
