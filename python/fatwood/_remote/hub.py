@@ -37,7 +37,7 @@ from fatwood._remote.common import (
     with_retries,
 )
 
-OPTIONS = {"token", "endpoint", "cache_dir"}
+OPTIONS = {"token", "endpoint", "cache_dir", "local_files_only"}
 TIMEOUT = 60
 WAIT_IF_CACHED = 2.0
 """The most seconds to wait for a busy hub, if the cache has the checkpoint."""
@@ -108,6 +108,7 @@ class Repository(ReadOnly):
     ) -> None:
         self.root, self.address, self.in_folder, self.lazily = root, address, in_folder, lazily
         self.token, self.endpoint, self.cache = options.get("token"), options.get("endpoint"), options.get("cache_dir")
+        self.is_offline = bool(options.get("local_files_only"))
         self._commit: tuple[str, Sequence[str]] | None = None
 
     @contextlib.contextmanager
@@ -132,6 +133,8 @@ class Repository(ReadOnly):
         api = HfApi(self.endpoint, self.token)
 
         def fetch() -> Any:
+            if self.is_offline:
+                raise errors.OfflineModeIsEnabled("local_files_only is set")
             with self._retrying_if_busy(""):
                 return api.repo_info(name, repo_type=kind, revision=revision, timeout=TIMEOUT)
 

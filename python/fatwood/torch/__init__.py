@@ -7,10 +7,11 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("fatwood.torch needs torch: pip install torch", name="torch") from error
 
+from fatwood.torch._from_pretrained import from_pretrained
 from fatwood.torch._state import load_file, load_model, save_model
 from fatwood.torch._wrap import wrap
 
-__all__ = ["ExportReport", "export", "load_file", "load_model", "save_model", "wrap"]
+__all__ = ["ExportReport", "export", "from_pretrained", "load_file", "load_model", "save_model", "wrap"]
 
 if TYPE_CHECKING:
     from fatwood.torch._export import export

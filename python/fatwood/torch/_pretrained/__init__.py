@@ -16,8 +16,8 @@ from fatwood._errors import ExportError
 from fatwood.torch._export import export
 from fatwood.torch._export.package.folder import check_target
 from fatwood.torch._export.package.report import ExportReport
+from fatwood.torch._from_pretrained.source import Source
 from fatwood.torch._pretrained import assets, calls, loading
-from fatwood.torch._pretrained.source import Source
 
 
 class Exported(NamedTuple):

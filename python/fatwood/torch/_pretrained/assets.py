@@ -8,8 +8,8 @@ from typing import Any
 
 import transformers
 
+from fatwood.torch._from_pretrained.source import Source
 from fatwood.torch._pretrained.sentences import SentenceEncoder
-from fatwood.torch._pretrained.source import Source
 
 _COPIED = (
     "config.json generation_config.json preprocessor_config.json processor_config.json tokenizer_config.json "
@@ -36,7 +36,9 @@ def _tokenizer(source: Source, model: Any) -> str | None:
     A repository's own file often pads and cuts to a length left over from training, which transformers ignores.
     """
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(**source.pretrained, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            source.address, **source.options, trust_remote_code=False
+        )
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         warnings.warn(f"the tokenizer's files are only copied, since transformers says: {reason}", stacklevel=1)

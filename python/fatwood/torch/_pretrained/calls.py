@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import torch
 
 from fatwood._errors import Error, ExportError
+from fatwood.torch._from_pretrained.source import Source
 from fatwood.torch._pretrained import generating
 from fatwood.torch._pretrained.inputs import Arguments, Inputs, Size
 from fatwood.torch._pretrained.sentences import SentenceEncoder
-from fatwood.torch._pretrained.source import Source
 
 _IMAGES = ("pixel_values", "x")
 _AXES = {"input_values": ["samples"], "encoded": ["input length"], **dict.fromkeys(_IMAGES, ["", "height", "width"])}  # noqa: RUF024

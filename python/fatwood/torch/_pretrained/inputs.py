@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from fatwood.torch._pretrained.source import Source
+from fatwood.torch._from_pretrained.source import Source
 
 Arguments = dict[str, Any]
 Size = tuple[int, int]

@@ -12,8 +12,10 @@ import torch
 import transformers
 
 from fatwood._errors import Error, ExportError, InvalidValueError
+from fatwood.torch._from_pretrained import transformers_models
+from fatwood.torch._from_pretrained.request import Request
+from fatwood.torch._from_pretrained.source import Source
 from fatwood.torch._pretrained import sentences
-from fatwood.torch._pretrained.source import Source
 
 SENTENCES = "sentence-similarity"
 TASKS = {
@@ -95,9 +97,8 @@ def _transformers(source: Source, task: str | None) -> Any:
     if task is None and source.has("modules.json"):
         task = SENTENCES
     cls = _class(task, raw.get("architectures") or [])
-    model, loaded = cls.from_pretrained(
-        **source.pretrained, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-    )
+    request = Request(source, torch.device("cpu"), torch.float32, options={"output_loading_info": True})
+    model, loaded = transformers_models.load(cls, request)
 
     missing = sorted(key for key in loaded["missing_keys"] if not key.endswith(_ONLY_FOR_TRAINING))
     lacks_pooler = bool(missing) and all(key.startswith("pooler.") for key in missing)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from fatwood._errors import ExportError
-from fatwood.torch._pretrained.source import Source
+from fatwood.torch._from_pretrained.source import Source
 
 _ADVICE = "with --task feature-extraction, the package gives the tokens' states instead"
 
