@@ -122,7 +122,7 @@ impl ViewedTensors {
     }
 
     fn populate(&self, number: u32, range: Range<usize>) -> Result<()> {
-        if self.view.populate(range) {
+        if super::source::populate(&self.view.bytes, range) {
             return Ok(());
         }
         let name = self.name(number);

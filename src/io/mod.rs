@@ -26,7 +26,7 @@ pub(crate) use late_check::{PassedCrcs, TensorToView, add_checked_views};
 pub(crate) use os::tolerate_no_modes;
 pub(crate) use read::{Check, Output, ReadBuffers, ReadJob, Reader, read};
 #[cfg(feature = "python")]
-pub(crate) use source::Remote;
+pub(crate) use source::{Remote, populate};
 pub(crate) use source::{Source, ViewOptions};
 pub(crate) use write::{MemorySink, Sink, WriteJob, write};
 #[cfg(feature = "std")]

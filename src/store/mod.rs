@@ -34,5 +34,5 @@ pub(crate) use {
     module::{ModuleTree, move_module},
     read::losses::Losses,
     save::{Captured, Contents, collect},
-    tools::{ConvertOptions, Listed, Quantization},
+    tools::{ConvertOptions, Listed, Quantization, page_in},
 };

@@ -24,7 +24,7 @@ pub(super) use bulk::BulkFile;
 pub(super) use no_bulk::BulkFile;
 #[cfg(feature = "std")]
 pub(crate) use remote::{Bucket, FailedPut, Outcome, Remote, RemoteFolder};
-pub(crate) use view::{SourceView, ViewOptions};
+pub(crate) use view::{SourceView, ViewOptions, populate};
 
 use core::fmt::Display;
 use core::ops::Range;

@@ -19,19 +19,16 @@ pub(crate) struct SourceView {
     pub(in crate::io) original: Option<Storage>,
 }
 
-impl SourceView {
-    /// Brings the pages of `range` in. It gives `false` if it finds that touching them would kill the process.
-    pub(in crate::io) fn populate(&self, range: Range<usize>) -> bool {
-        #[cfg(all(feature = "std", target_os = "linux"))]
-        if self.bytes.kind() == crate::StorageKind::Mapped {
-            let skew = (self.bytes.as_ptr().addr() + range.start) % rustix::param::page_size();
-            let start = self.bytes.as_ptr().wrapping_add(range.start).wrapping_sub(skew).cast();
-            // SAFETY: the pages belong to the mapping, and this advice changes none of their bytes.
-            let outcome =
-                unsafe { rustix::mm::madvise(start, skew + range.len(), rustix::mm::Advice::LinuxPopulateRead) };
-            return outcome != Err(rustix::io::Errno::FAULT);
-        }
-        let _ = range;
-        true
+/// Brings the pages of a `range` of mapped `bytes` in. It gives `false` if it finds that touching them would kill the process.
+pub(crate) fn populate(bytes: &Storage, range: Range<usize>) -> bool {
+    #[cfg(all(feature = "std", target_os = "linux"))]
+    if bytes.kind() == crate::StorageKind::Mapped {
+        let skew = (bytes.as_ptr().addr() + range.start) % rustix::param::page_size();
+        let start = bytes.as_ptr().wrapping_add(range.start).wrapping_sub(skew).cast();
+        // SAFETY: the pages belong to the mapping, and this advice changes none of their bytes.
+        let outcome = unsafe { rustix::mm::madvise(start, skew + range.len(), rustix::mm::Advice::LinuxPopulateRead) };
+        return outcome != Err(rustix::io::Errno::FAULT);
     }
+    let _ = (bytes, range);
+    true
 }

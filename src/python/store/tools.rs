@@ -1,4 +1,4 @@
-//! The store's methods behind `fatwood.convert` and the commands `inspect` and `diff`.
+//! The store's methods behind `fatwood.convert`, `from_pretrained`, and the commands `inspect` and `diff`.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,8 @@ use pyo3::types::PyDict;
 use super::handle::PyStore;
 use super::labels;
 use super::snapshot::{PySnapshot, unwrap_all};
-use crate::python::tensor::nested;
-use crate::store::{ConvertOptions, Listed, Quantization};
+use crate::python::tensor::{PyTensor, nested};
+use crate::store::{ConvertOptions, Listed, Quantization, page_in};
 use crate::{DType, PathFilter, Store};
 
 type ListedTuple = (PySnapshot, Option<usize>, Option<String>);
@@ -20,6 +20,16 @@ impl PyStore {
     fn entries(&self, py: Python<'_>) -> PyResult<Vec<ListedTuple>> {
         let listed = self.with(py, Store::list)?.into_iter();
         Ok(listed.map(|Listed { snapshot, tied_to, remark }| (PySnapshot(snapshot), tied_to, remark)).collect())
+    }
+
+    fn misaligned_bytes(&self, py: Python<'_>) -> PyResult<Vec<(String, PyTensor)>> {
+        Ok(self.with(py, Store::misaligned_bytes)?.into_iter().map(|(name, bytes)| (name, PyTensor(bytes))).collect())
+    }
+
+    #[staticmethod]
+    fn page_in(py: Python<'_>, tensors: Vec<PyRef<'_, PyTensor>>) -> PyResult<()> {
+        let tensors: Vec<_> = tensors.iter().map(|tensor| tensor.0.clone()).collect();
+        Ok(py.detach(|| page_in(&tensors))?)
     }
 
     fn summarize<'py>(&self, snapshots: &Bound<'py, PyAny>) -> PyResult<Vec<Option<Bound<'py, PyDict>>>> {

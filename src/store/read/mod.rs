@@ -31,6 +31,8 @@ pub(crate) use execute::read_small;
 pub(crate) use execute::verify;
 pub(crate) use overlap::find_overlaps;
 pub(crate) use two_pass::{is_cheap_to_repeat, is_worth_staging};
+#[cfg(feature = "python")]
+pub(crate) use views::view_bytes;
 
 use super::TensorSnapshot;
 use super::open::{Checkpoint, ReadPolicy, stored_dtype};

@@ -98,3 +98,13 @@ impl<'a> Runs<'a> {
         Ok(views)
     }
 }
+
+/// A view of the bytes of each entry at `positions`, however it is aligned; or none at all if a file cannot be mapped.
+#[cfg(feature = "python")]
+pub(crate) fn view_bytes(checkpoint: &Checkpoint, positions: &[u32], policy: ReadPolicy) -> Result<Vec<Storage>> {
+    let tensors = positions.iter().map(|&entry| Viewed { checkpoint, entry, policy, usage: Usage::Keep });
+    let mut runs = Runs::default();
+    tensors.clone().for_each(|viewed| runs.add(viewed));
+    let views = runs.view(tensors).unwrap_or_default();
+    super::execute::check_unchanged(runs.sources()).map(|()| views)
+}

@@ -9,10 +9,12 @@ mod examine;
 #[cfg(feature = "python")]
 mod kinds;
 #[cfg(feature = "python")]
+mod mapping;
+#[cfg(feature = "python")]
 mod quantizing;
 mod verify;
 
 pub use verify::Verification;
 
 #[cfg(feature = "python")]
-pub(crate) use {convert::ConvertOptions, examine::Listed, quantizing::Quantization};
+pub(crate) use {convert::ConvertOptions, examine::Listed, mapping::page_in, quantizing::Quantization};

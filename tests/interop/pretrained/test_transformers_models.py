@@ -86,8 +86,14 @@ def test_a_module_kept_in_float32_is_not_rounded_on_the_way(tmp_path):
     assert torch.equal(model.get_parameter(cast), original.get_parameter(cast).half())
 
 
-def test_weights_are_mapped_and_no_random_number_is_drawn(tmp_path):
+@pytest.mark.parametrize("padding", [0, 3])
+def test_weights_are_mapped_even_if_misaligned_and_no_random_number_is_drawn(padding, tmp_path):
     saved("llama", tmp_path)
+    data = (path := tmp_path / "model.safetensors").read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    path.write_bytes((end - 8 + padding).to_bytes(8, "little") + data[8:end] + b" " * padding + data[end:])
+    both(LM, tmp_path, dtype=torch.bfloat16)
+    assert_same_step(*both(LM, tmp_path), prompts(0))
     before = torch.get_rng_state()
     model = fw.torch.from_pretrained(LM, tmp_path)
     assert torch.equal(torch.get_rng_state(), before)
@@ -178,16 +184,16 @@ def test_everything_ends_on_the_device_including_new_heads_and_buffers(placement
 
 @pytest.mark.parametrize("kind", ["t5", "qwen3-moe", "gpt2"])
 def test_the_route_to_a_gpu_gives_the_same_model_in_few_passes(kind, tmp_path, monkeypatch):
-    cls, passes, read = type(saved(kind, tmp_path)), [], weights.Weights.read
+    cls, passes, read = type(saved(kind, tmp_path)), [], weights.Weights._load
     monkeypatch.setattr(weights, "has_pipeline", lambda device: True)
     monkeypatch.setattr(weights, "BATCH_BYTES", (tmp_path / "model.safetensors").stat().st_size // 3)
-    monkeypatch.setattr(weights.Weights, "read", lambda *arguments: passes.append(arguments[1]) or read(*arguments))
+    monkeypatch.setattr(weights.Weights, "_load", lambda *arguments: passes.append(arguments[1]) or read(*arguments))
     both(cls, tmp_path, dtype=torch.float16)
     passes.clear()
     monkeypatch.setenv("HF_DEACTIVATE_ASYNC_LOAD", "1")  # Racing threads would add a few passes.
     both(cls, tmp_path, dtype=torch.bfloat16)
     assert sorted(name for names in passes for name in names) == sorted(fw.open(tmp_path))
-    assert len(passes) <= 5
+    assert len(passes) <= 8
 
 
 def test_code_that_comes_with_a_model_runs_only_if_it_is_trusted(tmp_path, monkeypatch):

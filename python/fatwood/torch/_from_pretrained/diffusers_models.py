@@ -6,18 +6,24 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import diffusers
 import torch
 
 from fatwood import _native, _store
 from fatwood._errors import InvalidTypeError, InvalidValueError
+from fatwood.torch._from_pretrained.files import choose_file, file_names
 from fatwood.torch._from_pretrained.request import Request
 from fatwood.torch._from_pretrained.skip_init import SkipInit
-from fatwood.torch._from_pretrained.weights import Weights, choose_file, file_names
+from fatwood.torch._from_pretrained.weights import Weights
 
 STEM = "diffusion_pytorch_model"
+
+Stored: TypeAlias = dict[str, _native.TensorSnapshot]
+"""The file's tensors, by the model's names for them."""
+Info: TypeAlias = dict[str, list[Any]]
+"""What `output_loading_info` gives."""
 
 
 def load(cls: Any, request: Request) -> Any:
@@ -34,13 +40,28 @@ def load(cls: Any, request: Request) -> Any:
     if file is None:
         return request.hand_over(cls, "it has no file of weights under a usual name")
 
-    wants_info, ignores_sizes = (
-        overrides.pop(name, False) for name in ("output_loading_info", "ignore_mismatched_sizes")
-    )
-    weights, config = Weights(request, file), cls.load_config(folder)
+    wants_info = overrides.pop("output_loading_info", False)
+    weights = Weights(request, file)
+    with weights.reading_ahead(dtype or torch.get_default_dtype(), weights.stored):
+        model, stored, info = _build(cls, cls.load_config(folder), overrides, weights, request)
+        _assign(model, stored, weights, dtype)
+    if dtype is not None and dtype.itemsize == 1 and not _kept_in_float32(model):
+        model.to(dtype)
+    request.move(model)
+    model.register_to_config(_name_or_path=source.address)
+    _warn(f"{type(model).__name__} has no use for these tensors of {source.name}", info["unexpected_keys"])
+    _warn(f"these tensors are newly initialized, since {source.name} has none that fit", _new_names(info))
+    return (model.eval(), info) if wants_info else model.eval()
 
-    def build(skipping: SkipInit) -> tuple[Any, dict[str, _native.TensorSnapshot]]:
-        with _default_dtype(dtype), skipping:
+
+def _build(
+    cls: Any, config: dict[str, Any], overrides: dict[str, Any], weights: Weights, request: Request
+) -> tuple[Any, Stored, Info]:
+    """The model, in which only what the file lacks is initialized; the tensors that fit it; and how they compare."""
+    ignores_sizes = overrides.pop("ignore_mismatched_sizes", False)
+
+    def build(skipping: SkipInit) -> tuple[Any, Stored]:
+        with _default_dtype(request.dtype), skipping:
             model = cls.from_config(dict(config), **overrides)
         stored = dict(weights.stored)
         model._fix_state_dict_keys_on_load(stored)  # It renames, and may drop parts that the file lacks.
@@ -51,22 +72,17 @@ def load(cls: Any, request: Request) -> Any:
     if info["mismatched_keys"] and not ignores_sizes:
         name, found, expected = info["mismatched_keys"][0]
         raise InvalidValueError(
-            f"{source.name}: tensor {name!r} has the shape {tuple(found)}, but {type(model).__name__} needs "
+            f"{request.source.name}: tensor {name!r} has the shape {tuple(found)}, but {type(model).__name__} needs "
             f"{tuple(expected)}; ignore_mismatched_sizes=True initializes such tensors anew"
         )
-    new = [*info["missing_keys"], *(name for name, _, _ in info["mismatched_keys"])]
-    if new:
+    if new := set(_new_names(info)):
         loaded = (tensor for name, tensor in model.state_dict(keep_vars=True).items() if name not in new)
         model, stored = build(skipping.only_for(loaded))
-    _assign(model, {name: one for name, one in stored.items() if name not in new}, weights, dtype)
+    return model, {name: one for name, one in stored.items() if name not in new}, info
 
-    if dtype is not None and dtype.itemsize == 1 and not _kept_in_float32(model):
-        model.to(dtype)
-    request.move(model)
-    model.register_to_config(_name_or_path=source.address)
-    _warn(f"{type(model).__name__} has no use for these tensors of {source.name}", info["unexpected_keys"])
-    _warn(f"these tensors are newly initialized, since {source.name} has none that fit", new)
-    return (model.eval(), info) if wants_info else model.eval()
+
+def _new_names(info: Info) -> list[str]:
+    return [*info["missing_keys"], *(name for name, _, _ in info["mismatched_keys"])]
 
 
 def _weights_file(request: Request) -> str | None:
@@ -86,8 +102,7 @@ def _default_dtype(dtype: torch.dtype | None) -> Iterator[None]:
         torch.set_default_dtype(previous)
 
 
-def _compare(model: Any, stored: dict[str, _native.TensorSnapshot]) -> dict[str, list[Any]]:
-    """What `output_loading_info` gives."""
+def _compare(model: Any, stored: Stored) -> Info:
     state, ignored = model.state_dict(), model._keys_to_ignore_on_load_unexpected or ()
     shapes = ((name, torch.Size(one.shape), state[name].shape) for name, one in stored.items() if name in state)
     unexpected = (name for name in stored if name not in state)
@@ -104,12 +119,12 @@ def _kept_in_float32(model: Any) -> set[str]:
     return {kept} if isinstance(kept, str) else set(kept)
 
 
-def _assign(model: Any, stored: dict[str, _native.TensorSnapshot], weights: Weights, dtype: torch.dtype | None) -> None:
+def _assign(model: Any, stored: Stored, weights: Weights, dtype: torch.dtype | None) -> None:
     state, kept = model.state_dict(keep_vars=True), _kept_in_float32(model)
     by_dtype: dict[torch.dtype, dict[str, str]] = defaultdict(dict)
     for name in filter(state.__contains__, stored):
         wanted, stored_name = state[name].dtype, stored[name].full_path
-        if dtype is not None and weights.dtype(stored_name).is_floating_point:
+        if dtype is not None and weights.dtypes[stored_name].is_floating_point:
             wanted = dtype if kept.isdisjoint(name.split(".")) else torch.float32
         by_dtype[wanted][stored_name] = name
     replacements = {}
@@ -123,7 +138,7 @@ def _assign(model: Any, stored: dict[str, _native.TensorSnapshot], weights: Weig
         if id(old) in replacements:
             path, _, leaf = name.rpartition(".")
             setattr(model.get_submodule(path), leaf, replacements[id(old)])
-    weights.finish(model)
+    weights.untie(model)
 
 
 def _warn(message: str, names: list[str]) -> None:

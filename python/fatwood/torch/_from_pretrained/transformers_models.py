@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,9 +11,10 @@ import torch
 import transformers
 
 from fatwood._errors import InvalidTypeError
+from fatwood.torch._from_pretrained.files import choose_file, file_names
 from fatwood.torch._from_pretrained.request import Request
 from fatwood.torch._from_pretrained.source import Source
-from fatwood.torch._from_pretrained.weights import Weights, choose_file, file_names
+from fatwood.torch._from_pretrained.weights import Weights, top_level
 
 # The options of `from_pretrained` that are not for the config.
 _FOR_LOADING = (
@@ -27,9 +30,9 @@ class LazyTensor:
     So it is read only if the model has a use for it, and at once in its final dtype.
     """
 
-    def __init__(self, weights: Weights, name: str, usual_dtype: torch.dtype) -> None:
-        self._weights, self._name, self._usual_dtype = weights, name, usual_dtype
-        self.dtype, self.shape = weights.dtype(name), torch.Size(weights.stored[name].shape)
+    def __init__(self, weights: Weights, name: str) -> None:
+        self._weights, self._name = weights, name
+        self.dtype, self.shape = weights.dtypes[name], torch.Size(weights.stored[name].shape)
 
     def is_floating_point(self) -> bool:
         return bool(self.dtype.is_floating_point)
@@ -37,7 +40,7 @@ class LazyTensor:
     def to(self, device: object = None, dtype: torch.dtype | None = None, **_: object) -> torch.Tensor:
         """The device is ours to choose: transformers knows of none, since it needs accelerate for that."""
         dtype = device if isinstance(device, torch.dtype) else dtype
-        return self._weights.take(self._name, dtype or self.dtype, self._usual_dtype)
+        return self._weights.take(self._name, dtype or self.dtype)
 
     def __getitem__(self, index: Any) -> Any:
         return self if index is ... else self.to()[index]
@@ -58,7 +61,7 @@ def load(cls: Any, request: Request) -> Any:
         # Transformers would otherwise ask on the terminal whether to run the model's code.
         return request.hand_over(cls, reason, trust_remote_code=request.options.get("trust_remote_code") or False)
 
-    if reason := request.obstacle(source.json("config.json")):
+    if reason := request.obstacle(stored_config := source.json("config.json")):
         return hand_over(reason)
     if source.has("adapter_config.json"):
         return hand_over("it has an adapter")
@@ -83,15 +86,14 @@ def load(cls: Any, request: Request) -> Any:
         names, dtype = _dtype_from_file(source, file, names)
     usual = _usual_dtype(dtype or config.dtype, weights, names)
     implementations = {name: overrides[name] for name in _IMPLEMENTATIONS if name in overrides and not is_auto}
-    result = model_class.from_pretrained(
-        None,
-        config=config,
-        state_dict={name: LazyTensor(weights, name, usual) for name in names},
-        dtype=dtype,
-        **loading | unused | implementations,
-    )
+    # Under another type of config, the model is only a part of what the file has.
+    is_whole = config.model_type == stored_config.get("model_type")
+    with weights.reading_ahead(usual, _likely_used(model_class, weights) if is_whole else ()):
+        state = {name: LazyTensor(weights, name) for name in names}
+        options = loading | unused | implementations
+        result = model_class.from_pretrained(None, config=config, state_dict=state, dtype=dtype, **options)
     model = result[0] if isinstance(result, tuple) else result
-    weights.finish(model)
+    weights.untie(model)
     request.move(model)
     _restore_name(model, source.address)
     if model.can_generate() and loading.get("generation_config") is None:
@@ -147,8 +149,19 @@ def _dtype_from_file(source: Source, file: str, names: list[str]) -> tuple[list[
 def _usual_dtype(dtype: Any, weights: Weights, names: list[str]) -> torch.dtype:
     """What most tensors will be asked for as. A wrong guess only costs time."""
     dtype = dtype.get("") if isinstance(dtype, dict) else dtype
-    stored = (one for one in map(weights.dtype, names) if one.is_floating_point)
+    stored = (one for one in map(weights.dtypes.__getitem__, names) if one.is_floating_point)
     return (getattr(torch, dtype) if isinstance(dtype, str) else dtype) or next(stored, torch.float32)
+
+
+def _likely_used(cls: Any, weights: Weights) -> list[str]:
+    """The names in the largest top-level module that the class does not ignore. The others are often heads."""
+    ignored = "|".join(cls._keys_to_ignore_on_load_unexpected or ())
+    names = [name for name in weights.stored if not (ignored and re.search(ignored, name))]
+    sizes = Counter[str]()
+    for name in names:
+        sizes[top_level(name)] += weights.stored[name].data_len
+    largest = max(sizes, key=sizes.__getitem__, default=None)
+    return [name for name in names if top_level(name) == largest]
 
 
 def _restore_name(model: Any, name: str) -> None:

@@ -1,11 +1,13 @@
-"""A pretrained model's tensors: which file has them, and reading each in the dtype that the model wants."""
+"""A pretrained model's tensors, each read in the dtype that the model wants and onto its device."""
 
 from __future__ import annotations
 
+import contextlib
 import re
 import threading
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeAlias
 
 import torch
 
@@ -13,14 +15,20 @@ from fatwood import _native, _store
 from fatwood._errors import InvalidValueError
 from fatwood._state_dict import StateDict
 from fatwood.torch import _copy
-from fatwood.torch._allocator import Allocator
 from fatwood.torch._from_pretrained.request import Request
+from fatwood.torch._state import load_file
 
 BATCH_BYTES = 256 << 20
-"""How much is sent to a GPU ahead of the library's requests. It bounds what unused tensors can cost there."""
+"""The most that is read ahead of a request. It bounds the memory that unused tensors can take."""
+HEAD_BYTES = 512 << 20
+"""The most that is read while the library builds the model."""
 
 # We cast as torch does between these. From float64, torch rounds twice.
 _CAST = (torch.float32, torch.float16, torch.bfloat16)
+# A forward pass reads few rows of such a table, so the rest should stay in the file.
+_LOOKUP_TABLE = re.compile(r"emb|\b(wte|wpe|shared)\b")
+
+Loaded: TypeAlias = "dict[str, _native.Tensor | torch.Tensor]"
 
 
 def has_pipeline(device: torch.device) -> bool:
@@ -28,130 +36,152 @@ def has_pipeline(device: torch.device) -> bool:
     return bool(device.type == "cuda" and torch.version.hip is None)
 
 
-def file_names(stem: str, extension: str, variant: str | None) -> tuple[str, str, str]:
-    """What the libraries call a single file, an index of shards, and an index in the older spelling."""
-    suffix = f".{variant}" if variant else ""
-    return (
-        f"{stem}{suffix}.{extension}",
-        f"{stem}.{extension}.index{suffix}.json",
-        f"{stem}.{extension}{suffix}.index.json",
-    )
-
-
-def choose_file(request: Request, safetensors: Sequence[str], pickles: Sequence[str]) -> str | None:
-    """The first of the library's names that the source has and the options allow, or else a Burnpack file."""
-    source, wanted = request.source, request.options.get("use_safetensors")
-    suffix = f".{request.variant}" if request.variant else ""
-    ours = [f"{stem}{suffix}.bpk{end}" for stem in ("model", "diffusion_pytorch_model") for end in ("", ".index.json")]
-    theirs = [*(safetensors if wanted is not False else ()), *(pickles if not wanted else ())]
-    file, burnpack = (next(filter(source.has, names), None) for names in (theirs, ours))
-    if file and burnpack:
-        _store.warn_caller(f"{source.name} has both {file} and {burnpack}; as in the library, the first is loaded")
-    if not (file or burnpack) and request.variant:
-        source.store("").configured({"variant": request.variant}).count()  # Its error lists the other variants.
-    return file or burnpack
-
-
 class Weights:
-    """The tensors of a checkpoint. Nothing is read until it is asked for, and any thread may ask."""
+    """The tensors of a checkpoint, for which any thread may ask. Each is given away, and not kept."""
 
     def __init__(self, request: Request, file: str) -> None:
-        self.device, self.checks = request.device, request.verify is not False
-        self.is_batched = has_pipeline(self.device)
+        self.device = request.device
         options = {
-            "verify": request.verify,
+            "verify": False if request.verify is False else None,
             "zero_copy": False if request.options.get("disable_mmap") else None,
             # `torch.save` rewrites a file in place, as `save_pretrained` may do over the model's own folder.
             "protect": ".bin" in file,
         }
-        self.store = request.source.store(file).configured(options).reading_quantized()
-        if self.store.layout() not in (None, "pytorch"):
+        self._reader = store = request.source.store(file).configured(options).reading_quantized()
+        if store.layout() not in (None, "pytorch"):
             raise InvalidValueError(
                 f'{request.source.name}/{file} has Burn\'s layout; convert it with layout="pytorch"'
             )
-        entries = self.store.entries()
+        if request.verify:
+            store.verify()
+        entries = store.entries()
         # An index may list a tensor that its shard lacks, which the libraries take for a missing one.
         self.stored = {one.full_path: one for one, _, _ in entries if one.dtype is not None or one.data_len}
+        self.dtypes = {name: _copy.dtype_of(one) for name, one in self.stored.items()}
         ties = {one.full_path: entries[first][0].full_path for one, first, _ in entries if first is not None}
         self._leaders = ties | {leader: leader for leader in ties.values()}
         self._tied: dict[tuple[str, torch.dtype], torch.Tensor] = {}
-        self._ahead: dict[str, torch.Tensor] = {}
-        self._last_batch: list[str] = []
-        # What may yet be read ahead, with the next one last.
-        plain = (name for name in self.stored if name not in self._leaders and self.dtype(name) in _CAST)
-        self._unread = dict.fromkeys(sorted(plain, key=_natural_order, reverse=True) if self.is_batched else ())
-        self._lock = threading.RLock()
+        # Many published files are misaligned. Torch computes on them where they lie, as it does for the libraries.
+        self._misaligned = {} if has_pipeline(self.device) else dict(store.misaligned_bytes())
 
-    def dtype(self, name: str) -> torch.dtype:
-        return _copy.dtype_of(self.stored[name])
+        self._lock = threading.RLock()
+        self._usual_dtype: torch.dtype | None = None
+        self._unread: dict[str, None] = {}  # What may yet be read ahead, with the next one last.
+        self._head: Future[Loaded] | None = None
+        self._batches: tuple[Loaded, Loaded] = {}, {}
+
+    @contextlib.contextmanager
+    def reading_ahead(self, dtype: torch.dtype, likely: Iterable[str]) -> Iterator[None]:
+        """Expects most requests to be for `dtype`, and starts on the `likely` ones. A wrong guess only costs time.
+
+        A library spends longer in Python before its first request than another thread needs for those.
+        """
+        plain = [name for name, own in self.dtypes.items() if own in _CAST and name not in self._leaders]
+        self._usual_dtype = dtype
+        self._unread = dict.fromkeys(sorted(plain, key=_natural_order, reverse=True))
+        head, size = [], 0
+        # On a GPU each allocation takes the GIL, for which that thread would mostly wait.
+        for name in (
+            filter(self._unread.__contains__, likely)
+            if self.device.type != "meta" and not has_pipeline(self.device)
+            else ()
+        ):
+            if (size := size + self.stored[name].data_len) > HEAD_BYTES:
+                break
+            head.append(name)
+            del self._unread[name]
+        with ThreadPoolExecutor(1, "fatwood-read-ahead") as thread:
+            if head:
+                self._head = thread.submit(self._load_head, head, dtype, thread)
+            try:
+                yield
+            finally:
+                self._head, self._batches, self._tied, self._misaligned = None, ({}, {}), {}, {}
+
+    def _load_head(self, names: list[str], dtype: torch.dtype, thread: ThreadPoolExecutor) -> Loaded:
+        try:
+            loaded = self._load(names, dtype)
+            tensors = [tensor for name, tensor in loaded.items() if not _LOOKUP_TABLE.search(name)]
+            thread.submit(_native.Store.page_in, tensors)
+        except Exception:
+            return {}  # The error comes again if the model needs that tensor.
+        return loaded
 
     def read(self, names: Iterable[str], dtype: torch.dtype) -> dict[str, torch.Tensor]:
-        """These tensors as `dtype` on the device, in one pass."""
-        names = list(names)
-        if self.device.type == "meta" or not names:
-            return {name: torch.empty(self.stored[name].shape, dtype=dtype, device="meta") for name in names}
-        options: dict[str, Any] = {"filter": _native.PathFilter().with_full_path(*names)}
-        if dtype in _CAST and all(self.dtype(name) in _CAST for name in names):
-            options["dtype"] = dtype
-        if self.is_batched:
-            options["device"] = str(self.device)
-        store, state, allocator = self.store.configured(options), StateDict(), Allocator()
+        """These tensors as `dtype`, in one pass."""
+        loaded = {name: self._pop(name, dtype) for name in names}
+        loaded |= self._load([name for name, tensor in loaded.items() if tensor is None], dtype)
+        return {name: self._to_torch(name, tensor, dtype) for name, tensor in loaded.items()}
 
-        def load() -> dict[str, torch.Tensor]:
-            store.load_into(state)
-            return {name: allocator.to_torch(self._checked(state[name]).dequantize()) for name in names}
-
-        return {name: tensor.to(self.device, dtype) for name, tensor in allocator.run(load).items()}
-
-    def take(self, name: str, dtype: torch.dtype, usual_dtype: torch.dtype) -> torch.Tensor:
-        """One tensor as `dtype`. A GPU also gets those that will probably be next, as `usual_dtype`."""
-        if name in self._leaders:
-            with self._lock:
-                key = self._leaders[name], dtype
-                if key not in self._tied:
-                    self._tied[key] = self._read_one(name, dtype)
-                return self._tied[key]
-        if not self.is_batched or dtype != usual_dtype:
-            return self._read_one(name, dtype)
+    def take(self, name: str, dtype: torch.dtype) -> torch.Tensor:
+        """One tensor as `dtype`. Those that will probably be next are read with it."""
         with self._lock:
-            if name in self._unread:
-                self._read_batch(name, dtype)
-            tensor = self._ahead.pop(name, None)
-        return self._read_one(name, dtype) if tensor is None else tensor
+            if name in self._leaders:
+                if (key := (self._leaders[name], dtype)) not in self._tied:
+                    self._tied[key] = self.read([name], dtype)[name]
+                return self._tied[key]
+            if name in self._unread and dtype == self._usual_dtype:
+                # Requests come slightly out of order, so what is left of the last batch is kept for one more.
+                self._batches = {}, self._batches[0]
+                self._batches[0].update(self._load(self._batch_from(name), dtype))
+            tensor = self._pop(name, dtype)
+        return self._to_torch(name, self._load([name], dtype)[name] if tensor is None else tensor, dtype)
 
-    def _read_batch(self, first: str, dtype: torch.dtype) -> None:
-        """Reads on from `first`, in the order in which transformers asks."""
-        # Requests come slightly out of order, so what is left of the last batch is kept for one more.
-        self._ahead = {name: self._ahead[name] for name in self._last_batch if name in self._ahead}
+    def _batch_from(self, first: str) -> list[str]:
+        """The next names in the order in which transformers asks. A model may well lack the next top-level module."""
         while self._unread.popitem()[0] != first:
             pass
         batch, size = [first], self.stored[first].data_len
-        while self._unread and (size := size + self.stored[next(reversed(self._unread))].data_len) <= BATCH_BYTES:
+        while self._unread and top_level(name := next(reversed(self._unread))) == top_level(first):
+            if (size := size + self.stored[name].data_len) > BATCH_BYTES:
+                break
             batch.append(self._unread.popitem()[0])
-        self._ahead |= self.read(batch, dtype)
-        self._last_batch = batch
+        return batch
 
-    def _read_one(self, name: str, dtype: torch.dtype) -> torch.Tensor:
-        if self.is_batched or self.device.type == "meta":
-            return self.read([name], dtype)[name]
-        snapshot = self.stored[name]
-        tensor = (snapshot.to(dtype) if dtype in _CAST and self.dtype(name) in _CAST else snapshot).to_tensor()
-        return self._checked(tensor).torch().to(self.device, dtype)
+    def _pop(self, name: str, dtype: torch.dtype) -> _native.Tensor | torch.Tensor | None:
+        for loaded in (self._head.result() if self._head else {}, *self._batches):
+            if name in loaded:
+                tensor = loaded.pop(name)
+                return tensor if dtype == self._usual_dtype else None
+        return None
 
-    def _checked(self, tensor: _native.Tensor) -> _native.Tensor:
-        if self.checks:
+    def _load(self, names: list[str], dtype: torch.dtype) -> Loaded:
+        """The tensors, as `dtype` if we can cast them. Those on the host are still ours, and not yet checked."""
+        if self.device.type == "meta":
+            return {name: torch.empty(self.stored[name].shape, dtype=dtype, device="meta") for name in names}
+        loaded: Loaded = {}
+        loaded |= {
+            name: self._misaligned[name] for name in names if name in self._misaligned and self.dtypes[name] == dtype
+        }
+        if not (names := [name for name in names if name not in loaded]):
+            return loaded
+        options: dict[str, Any] = {"filter": _native.PathFilter().with_full_path(*names)}
+        if dtype in _CAST and all(self.dtypes[name] in _CAST for name in names):
+            options["dtype"] = dtype
+        if has_pipeline(self.device):
+            return dict(load_file(_store.Store(self._reader), device=str(self.device), **options))
+        self._reader.configured(options).load_into(state := StateDict())
+        return loaded | state
+
+    def _to_torch(self, name: str, tensor: Any, dtype: torch.dtype) -> torch.Tensor:
+        if tensor is self._misaligned.get(name):
+            tensor = tensor.torch().view(dtype).view(self.stored[name].shape)
+        elif isinstance(tensor, _native.Tensor):
             tensor._check()  # Torch will read it through a bare pointer.
-        return tensor
+            tensor = (tensor.dequantize() if tensor.is_quantized else tensor).torch()
+        return tensor.to(self.device, dtype)
 
-    def finish(self, model: torch.nn.Module) -> None:
-        """Frees what was not taken, and parts the tensors that the file ties and the model does not."""
-        self._ahead.clear()
-        self._tied.clear()
+    def untie(self, model: torch.nn.Module) -> None:
+        """Gives their own memory to the tensors that the file ties and the model does not."""
         seen = set()
         for tensor in (*model.parameters(), *model.buffers()) if self._leaders else ():
             if tensor.data_ptr() in seen and tensor.numel() and not tensor.is_meta:
                 tensor.data = tensor.data.clone()
             seen.add(tensor.data_ptr())
+
+
+def top_level(name: str) -> str:
+    return name.partition(".")[0]
 
 
 def _natural_order(name: str) -> list[tuple[int, int | str]]:
