@@ -59,6 +59,17 @@ def test_torchs_allocator_owns_what_is_loaded_for_torch(torch, path):
     assert (tensor.cpu().numpy() == values).all()
 
 
+def test_an_open_safetensors_file_keeps_none_of_the_memory_that_it_gave(torch, path):
+    from fatwood.safetensors.torch import safe_open, save_file
+
+    save_file({"a": (values := torch.randn(512, 1024, device="cuda"))}, path)
+    before = torch.cuda.memory_allocated()
+    with safe_open(path, "pt", device=0) as file:
+        assert torch.equal(file.get_tensor("a"), values)
+        assert torch.equal(file.get_slice("a")[:, 5:9], values[:, 5:9])
+        assert torch.cuda.memory_allocated() == before
+
+
 @pytest.mark.parametrize("device", ["cuda", "meta"])
 def test_a_torch_model_loads_onto_the_gpu(torch, device, path):
     fw.torch.save_model(saved := torch.nn.Linear(1024, 512), path)

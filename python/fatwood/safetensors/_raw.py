@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fatwood import _native
-from fatwood._errors import Error, InvalidTypeError
+from fatwood._errors import Error
 from fatwood.safetensors._errors import SafetensorError, translated
 
 TYPE_CHECKING = False
@@ -100,8 +100,8 @@ def from_bytes(data: BytesLike, convert: Callable[[_native.Tensor], Any]) -> dic
 
 def _addresses(specs: dict[str, TensorSpec]) -> dict[str, Any]:
     if not isinstance(specs, dict):
-        raise InvalidTypeError(f"expected a dict from names to TensorSpecs, not {type(specs).__name__}")
+        raise TypeError(f"expected a dict from names to TensorSpecs, not {type(specs).__name__}")
     for name, spec in specs.items():
         if not isinstance(spec, TensorSpec):
-            raise InvalidTypeError(f"tensor {name!r}: expected a TensorSpec, not {type(spec).__name__}")
+            raise TypeError(f"tensor {name!r}: expected a TensorSpec, not {type(spec).__name__}")
     return {name: spec._given for name, spec in specs.items()}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from fatwood import _native
-from fatwood._errors import InvalidTypeError
 from fatwood.safetensors import TensorSpec, _raw, deserialize, safe_open, serialize, serialize_file
 
 TYPE_CHECKING = False
@@ -45,5 +44,5 @@ def _arrays(tensors: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     arrays = dict(tensors.items())
     for name, array in arrays.items():
         if not hasattr(array, "dtype"):
-            raise InvalidTypeError(f"tensor {name!r}: expected a NumPy array, not {type(array).__name__}")
+            raise TypeError(f"tensor {name!r}: expected a NumPy array, not {type(array).__name__}")
     return arrays

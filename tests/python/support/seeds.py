@@ -5,12 +5,14 @@ import collections
 import json
 import struct
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
 import numpy as np
 
 import fatwood as fw
+from fatwood.safetensors.numpy import save_file
 from support import FIXTURES, normal, pt, written
 from support.models import to_bytes
 from support.writers import gguf_files as gg
@@ -39,7 +41,10 @@ def burnpack():
 
 def safetensors():
     odd = {dtype: fw.zeros(2, 3, dtype=dtype) for dtype in ("float8_e5m2", "float6_e2m3fn_packed", "complex64")}
-    return [to_bytes(state, format="safetensors", scalars={"step": 1}) for state in (_state(), odd)]
+    with tempfile.TemporaryDirectory() as folder:
+        save_file(_state(), path := Path(folder, "padded"))
+        padded = path.read_bytes()
+    return [*(to_bytes(state, format="safetensors", scalars={"step": 1}) for state in (_state(), odd)), padded]
 
 
 def pickle():
