@@ -95,9 +95,16 @@ def target_for(framework: str, device: str | int | None) -> Target:
 
 def torch_converter() -> Callable[[_native.Tensor], Any]:
     """`Tensor.torch` for plain tensors on the host. Passing torch a capsule spares most of its time."""
+    import torch
     from torch.utils.dlpack import from_dlpack
 
-    return lambda tensor: from_dlpack(tensor.__dlpack__())
+    def convert(tensor: _native.Tensor | tuple[_native.Tensor, str, list[int]]) -> Any:
+        if not isinstance(tensor, tuple):
+            return from_dlpack(tensor.__dlpack__())
+        misaligned_bytes, dtype, shape = tensor
+        return convert(misaligned_bytes).view(getattr(torch, dtype)).view(shape)
+
+    return convert
 
 
 def has_pipeline() -> bool:

@@ -10,12 +10,14 @@ use crate::parallel::ForkSafeLock;
 use crate::store::open::{Checkpoint, Location, ReadPolicy, stored_dtype};
 use crate::store::read::{self, Usage};
 use crate::store::{Store, TensorSnapshot};
-use crate::tensor::{Array, DType, Device, Encoding, Role, Shape, Subscript, Tensor, Value};
+use crate::tensor::{Array, DType, Device, Role, Shape, Storage, Subscript, Tensor, Value};
 
 /// Where the tensors that a file gives have their memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
     /// In one private mapping of the file, where that can be had. They are checked late.
+    ///
+    /// One that is not aligned comes as its bytes, since torch can use those in place and we cannot.
     View,
     /// In memory of their own. Slices are copied from a mapping, so that each chunk is checked only once.
     Copy,
@@ -28,14 +30,12 @@ pub(crate) enum Access {
 /// A tensor of up to this many bytes is read whole, even for a slice.
 const SMALL: usize = 32 << 10;
 
-/// By position in the index: a view of the entry, if it can have one.
-type Views = Arc<[Option<Value>]>;
-
 pub(crate) struct SafetensorsFile {
     store: Store,
     checkpoint: Arc<Checkpoint>,
     access: Access,
-    views: ForkSafeLock<Option<Views>>,
+    /// By position in the index: the bytes of the entry, in a private mapping.
+    mapped: ForkSafeLock<Option<Arc<[Storage]>>>,
 }
 
 fn tensor_of(value: Value) -> Tensor {
@@ -57,7 +57,7 @@ impl SafetensorsFile {
                 .about_file(checkpoint.name())
                 .with_remedy(Remedy::advice("fatwood.load reads it")));
         }
-        Ok(Self { store, checkpoint, access, views: ForkSafeLock::default() })
+        Ok(Self { store, checkpoint, access, mapped: ForkSafeLock::default() })
     }
 
     /// The metadata, or `None` if the file has none. Our own keys do not count.
@@ -67,7 +67,7 @@ impl SafetensorsFile {
     }
 
     /// The positions of the tensors that the JSON lists, in the order of their names. Tied names are only in our record.
-    pub fn by_name(&self) -> impl Iterator<Item = u32> {
+    pub fn by_name(&self) -> impl Iterator<Item = u32> + Clone {
         let index = &self.checkpoint.index;
         (0..index.order().len() as u32).filter(|&position| index.leader(position) == position)
     }
@@ -118,6 +118,11 @@ impl SafetensorsFile {
         }
     }
 
+    /// Whether the tensor at `position` [comes as its bytes](Access::View).
+    pub fn gives_bytes(&self, position: u32) -> Result<bool> {
+        Ok(self.access == Access::View && !self.is_aligned(position) && self.mapped()?.is_some())
+    }
+
     pub fn tensor(&self, position: u32) -> Result<Tensor> {
         if let Some(value) = self.copy_if_small(position) {
             return Ok(tensor_of(value));
@@ -132,13 +137,12 @@ impl SafetensorsFile {
     pub fn tensors(&self, positions: &[u32], checks_views: bool) -> Result<Vec<Tensor>> {
         positions.iter().try_for_each(|&position| self.dtype(position).map(drop))?;
         let values: Vec<_> = match self.access {
-            Access::View => {
-                let views = self.views()?;
-                let view = |&position: &u32| views[position as usize].as_ref();
-                let others: Vec<_> = positions.iter().filter(|position| view(position).is_none()).copied().collect();
-                let mut others = self.read(&others)?.into_iter();
-                positions.iter().filter_map(|position| view(position).cloned().or_else(|| others.next())).collect()
-            }
+            Access::View => match self.mapped()? {
+                Some(mapped) => {
+                    positions.iter().map(|&position| self.view(&mapped, position)).collect::<Result<_>>()?
+                }
+                None => self.read(positions)?,
+            },
             Access::Copy | Access::Read => self.read(positions)?,
             Access::Upload(_) => {
                 let snapshots = positions.iter().map(|&position| self.snapshot(position));
@@ -156,12 +160,11 @@ impl SafetensorsFile {
         if let Some(value) = self.copy_if_small(position) {
             return tensor_of(value).slice(subscripts)?.content().make()?.copy().map(tensor_of);
         }
-        let view = match self.access {
-            Access::View | Access::Copy => self.views()?[position as usize].clone(),
-            Access::Read | Access::Upload(_) => None,
+        self.dtype(position)?;
+        let Some(mapped) = self.mapped()?.filter(|_| self.is_aligned(position)) else {
+            return self.snapshot(position)?.slice(subscripts)?.to_tensor();
         };
-        let Some(view) = view else { return self.snapshot(position)?.slice(subscripts)?.to_tensor() };
-        let part = tensor_of(view).slice(subscripts)?;
+        let part = tensor_of(self.view(&mapped, position)?).slice(subscripts)?;
         if self.access == Access::View {
             return Ok(part);
         }
@@ -195,38 +198,44 @@ impl SafetensorsFile {
     }
 
     fn read(&self, positions: &[u32]) -> Result<Vec<Value>> {
-        self.entries(positions, false)
-    }
-
-    fn entries(&self, positions: &[u32], zero_copy: bool) -> Result<Vec<Value>> {
-        let policy = ReadPolicy { zero_copy: Some(zero_copy), ..ReadPolicy::default() };
+        let policy = ReadPolicy { zero_copy: Some(false), ..ReadPolicy::default() };
         let mut values = Vec::with_capacity(positions.len());
-        if !positions.is_empty() {
-            read::entries(&self.checkpoint, positions, policy, None, |value| values.push(value))?;
-        }
-        Ok(values)
+        read::entries(&self.checkpoint, positions, policy, None, |value| values.push(value)).map(|()| values)
     }
 
-    /// The views of a file that is still as it was opened. All are made at once, which is far cheaper than one by one.
-    fn views(&self) -> Result<Views> {
-        self.checkpoint.root.check_unchanged()?;
-        if let Some(views) = self.views.get() {
-            return Ok(views);
+    fn is_aligned(&self, position: u32) -> bool {
+        let entry = self.checkpoint.index.entry(position);
+        entry.len() == 0 || self.checkpoint.root.is_aligned(entry.bytes.start, stored_dtype(entry).size())
+    }
+
+    /// The tensor at `position` where it lies, or its bytes if they are not aligned.
+    fn view(&self, mapped: &[Storage], position: u32) -> Result<Value> {
+        let bytes = mapped[position as usize].clone();
+        match self.is_aligned(position) {
+            true => self.checkpoint.value(position, self.dtype(position)?, bytes, None),
+            false => Array::new(bytes, DType::U8, &[self.data_len(position)]).map(Value::Dense),
         }
-        let (checkpoint, index) = (&self.checkpoint, &self.checkpoint.index);
-        let is_viewable = |&position: &u32| {
-            let entry = index.entry(position);
-            // The views of a pipe's bytes would be read-only.
-            matches!(entry.encoding, Encoding::Dense(..))
-                && checkpoint.root.memory().is_none()
-                && checkpoint.should_view(position, stored_dtype(entry), ReadPolicy::default()).unwrap_or(false)
-        };
-        let viewable: Vec<_> = self.by_name().filter(is_viewable).collect();
-        let mut views = vec![None; index.order().len()];
-        // If the file cannot be mapped, its tensors are read.
-        for (&position, view) in viewable.iter().zip(self.entries(&viewable, true).unwrap_or_default()) {
-            views[position as usize] = Some(view);
+    }
+
+    /// The bytes of each entry of a file that is still as it was opened, or `None` if it is to be read instead.
+    ///
+    /// All are viewed at once, which is far cheaper than one by one.
+    fn mapped(&self) -> Result<Option<Arc<[Storage]>>> {
+        let source = &self.checkpoint.root;
+        // The views of a pipe's bytes would be read-only.
+        if !matches!(self.access, Access::View | Access::Copy) || source.memory().is_some() || !source.favours_views() {
+            return Ok(None);
         }
-        Ok(self.views.with(|known| known.get_or_insert_with(|| views.into()).clone()))
+        source.check_unchanged()?;
+        Ok(self.mapped.get().or_else(|| {
+            // A tied name would take a mapping of its own.
+            let mut views = read::mapped_bytes(&self.checkpoint, self.by_name()).ok()?.into_iter();
+            let index = &self.checkpoint.index;
+            let view = |position| {
+                (index.leader(position) == position).then(|| views.next()).flatten().unwrap_or_else(Storage::empty)
+            };
+            let all = (0..index.order().len() as u32).map(view).collect();
+            Some(self.mapped.with(|known| known.get_or_insert(all).clone()))
+        }))
     }
 }

@@ -47,9 +47,18 @@ def outcome(call, *arguments, **options):
     return described(result) if isinstance(result, torch.Tensor) else result
 
 
-@pytest.fixture(params=BOTH, ids=["official file", "our file"])
+def misalign(path):
+    """Moves the data by one byte, as in files from before the official package padded its index."""
+    data = path.read_bytes()
+    length = int.from_bytes(data[:8], "little")
+    path.write_bytes((length + 1).to_bytes(8, "little") + data[8 : 8 + length] + b" " + data[8 + length :])
+
+
+@pytest.fixture(params=["official", "ours", "misaligned"])
 def file(request, path):
-    request.param.save_file(STATE, path)
+    (official if request.param == "official" else ours).save_file(STATE, path)
+    if request.param == "misaligned":
+        misalign(path)
     return path
 
 
@@ -69,6 +78,8 @@ def test_loads_give_the_same_tensors(backend, file):
     assert items(found) == expected
     assert (mapped_file(found["large"]) == str(file)) == (backend == "mmap")
     assert items(ours.load(file.read_bytes())) == expected
+    assert ours.save(found) == official.save(STATE)
+    assert (ours.safe_open(file, "np").get_slice("large")[5:, 1] == STATE["large"][5:, 1].numpy()).all()
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -87,10 +98,8 @@ def test_writes_reach_what_they_do_in_the_official_package(backend, file):
 def test_each_index_gives_torchs_result_or_exception(is_aligned, path):
     whole = torch.randn(6, 5, 4)
     official.save_file({"a": whole}, path)
-    if not is_aligned:  # It cannot be mapped then, so its slices are read, as they are for a GPU.
-        data = path.read_bytes()
-        end = len(data) - whole.nbytes
-        path.write_bytes((end - 7).to_bytes(8, "little") + data[8:end] + b" " + data[end:])
+    if not is_aligned:
+        misalign(path)
     entries = [0, -1, 9, True, slice(None), slice(-3, 99, 2), slice(4, 1), slice(None, None, -1), ..., None, 1.5]
     entries += [[], [3, 0], torch.tensor(1), torch.tensor([[1], [0]]), whole[:, 0, 0] > 0, slice(torch.tensor(2))]
     part = ours.safe_open(path, "pt").get_slice("a")

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyDict, PyList};
-use pyo3::{ffi, intern};
+use pyo3::{IntoPyObjectExt, ffi, intern};
 
 use crate::error::err;
 use crate::io::Source;
@@ -16,7 +16,7 @@ use crate::python::tensor::PyTensor;
 use crate::python::tensor::subscript::{only_basic, subscripts};
 use crate::store::safetensors::{Access, SafetensorsFile, check_subscripts};
 use crate::tensor::{Array, Storage, kept_lines};
-use crate::{Device, StorageKind, Subscript};
+use crate::{Device, StorageKind, Subscript, Tensor};
 
 #[pyclass(frozen, name = "SafetensorsFile", module = "fatwood._native")]
 pub(crate) struct PySafetensorsFile(SafetensorsFile);
@@ -59,9 +59,9 @@ impl PySafetensorsFile {
         Ok((dtype, shape.into_vec()))
     }
 
-    fn tensor(&self, py: Python<'_>, name: &str) -> PyResult<PyTensor> {
+    fn tensor<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
         let position = self.0.find(name)?;
-        Ok(PyTensor(detach_if_long(py, self.0.cost(position), || self.0.tensor(position))?))
+        self.wrap(py, position, detach_if_long(py, self.0.cost(position), || self.0.tensor(position))?)
     }
 
     /// All tensors by name, in the order of their data.
@@ -69,7 +69,7 @@ impl PySafetensorsFile {
     fn tensors<'py>(&self, py: Python<'py>, checks_views: bool) -> PyResult<Bound<'py, PyDict>> {
         let (positions, tensors) = (self.0.by_offset(), PyDict::new(py));
         for (&position, tensor) in positions.iter().zip(py.detach(|| self.0.tensors(&positions, checks_views))?) {
-            tensors.set_item(self.0.name(position), PyTensor(tensor))?;
+            tensors.set_item(self.0.name(position), self.wrap(py, position, tensor)?)?;
         }
         Ok(tensors)
     }
@@ -90,6 +90,9 @@ impl PySafetensorsFile {
     /// A slice by torch's rules, or None if torch must index the whole tensor, or refuse to.
     fn slice_for_torch(&self, name: &str, key: &Bound<'_, PyAny>) -> PyResult<Option<PyTensor>> {
         let position = self.0.find(name)?;
+        if self.0.gives_bytes(position)? {
+            return Ok(None);
+        }
         let runs_forwards = |subscript: &Subscript| !matches!(subscript, Subscript::Range { step: ..1, .. });
         let fits =
             |basic: &Vec<_>| basic.iter().all(runs_forwards) && kept_lines(basic, self.0.shape(position)).is_ok();
@@ -99,6 +102,15 @@ impl PySafetensorsFile {
 }
 
 impl PySafetensorsFile {
+    /// A tensor that comes as its bytes becomes a tuple of those, its dtype's name and its shape.
+    fn wrap<'py>(&self, py: Python<'py>, position: u32, tensor: Tensor) -> PyResult<Bound<'py, PyAny>> {
+        let dtype = self.0.dtype(position)?;
+        match tensor.dtype() == dtype {
+            true => PyTensor(tensor).into_bound_py_any(py),
+            false => (PyTensor(tensor), dtype.name(), self.0.shape(position)).into_bound_py_any(py),
+        }
+    }
+
     fn sliced(&self, py: Python<'_>, position: u32, basic: &[Subscript]) -> PyResult<PyTensor> {
         Ok(PyTensor(detach_if_long(py, self.0.cost(position), || self.0.slice(position, basic))?))
     }
