@@ -62,7 +62,7 @@ class safe_open:
         return self._open_file().metadata()
 
     def get_tensor(self, name: str) -> Any:
-        """The tensor called `name`. On a GPU, a loop over the names is read ahead of."""
+        """The tensor called `name`. On a GPU, it reads ahead for a loop over the names."""
         try:
             return self._target.one(self._open_file().tensor, name)
         except Error as error:
@@ -111,19 +111,19 @@ class _safe_open_handle(safe_open):
 class PySafeSlice:
     """A tensor that is still in its file. Indexing it gives the framework's tensor of that part."""
 
-    __slots__ = ("_described", "_file", "_indexes_as_torch", "_name", "_target")
+    __slots__ = ("_file", "_indexes_as_torch", "_name", "_target")
 
     def __init__(self, file: _native.SafetensorsFile, name: str, target: Target, indexes_as_torch: bool) -> None:
-        self._described = file.describe(name)
+        file.require(name)
         self._file, self._name, self._target, self._indexes_as_torch = file, name, target, indexes_as_torch
 
     def get_dtype(self) -> str:
         """The dtype as the file spells it, such as "F32"."""
-        return self._described[0]
+        return self._file.describe(self._name)[0]
 
     def get_shape(self) -> list[int]:
         """The extent of each dimension."""
-        return list(self._described[1])
+        return self._file.describe(self._name)[1]
 
     def __getitem__(self, key: Any) -> Any:
         try:

@@ -167,18 +167,20 @@ fn upload(mut jobs: Vec<(ReadJob<'_>, &Array)>, targets: UploadTarget, reservati
     jobs.iter().try_for_each(ReadJob::check_crc)
 }
 
-/// The bytes of a small entry, in one system call and without a plan, which would cost several times as much.
+/// The bytes of a small entry, read without a plan, which would cost several times as much.
 ///
 /// It gives `None` unless all is well, and [`execute`] then finds out what is wrong.
 #[cfg(feature = "python")]
 pub(crate) fn read_small(checkpoint: &Checkpoint, position: u32) -> Option<tensor::Storage> {
     let (index, entry) = (&checkpoint.index, checkpoint.index.entry(position));
     let bytes = index.source(entry).read(entry.bytes.clone()).ok()?;
-    let is_intact = index.checksums(entry).is_none_or(|checksums| match checksums {
-        Checksums::Chunks(len, checksums) => bytes.chunks(len).map(io::checksum).eq(checksums.iter().copied()),
-        Checksums::Crc(_) => false,
-    });
-    (is_intact && index.source(entry).check_unchanged().is_ok()).then(|| bytes.share())
+    let is_intact = match index.checksums(entry) {
+        // Bytes that match the index are right, whatever has happened to the rest of the file.
+        Some(Checksums::Chunks(len, checksums)) => bytes.chunks(len).map(io::checksum).eq(checksums.iter().copied()),
+        Some(Checksums::Crc(_)) => false,
+        None => index.source(entry).check_unchanged().is_ok(),
+    };
+    is_intact.then(|| bytes.share())
 }
 
 /// Checks all bytes of the entries or bases at `positions`, and keeps none.

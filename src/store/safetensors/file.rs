@@ -42,6 +42,10 @@ fn tensor_of(value: Value) -> Tensor {
     Tensor::assemble(value, Role::Plain, None, false)
 }
 
+fn copy_of(tensor: &Tensor) -> Result<Tensor> {
+    tensor.content().make()?.copy().map(tensor_of)
+}
+
 impl SafetensorsFile {
     pub fn open(source: Source, access: Access) -> Result<Self> {
         let store = Store::at(Location::Open(Arc::new(source)));
@@ -158,7 +162,10 @@ impl SafetensorsFile {
     /// A part of the tensor at `position`. Only the chunks that hold it are read.
     pub fn slice(&self, position: u32, subscripts: &[Subscript]) -> Result<Tensor> {
         if let Some(value) = self.copy_if_small(position) {
-            return tensor_of(value).slice(subscripts)?.content().make()?.copy().map(tensor_of);
+            let part = tensor_of(value).slice(subscripts)?;
+            // A view keeps the whole alive, so a small part is copied too.
+            let can_stay = part.is_contiguous() && 2 * part.nbytes() >= self.data_len(position);
+            return if can_stay { Ok(part) } else { copy_of(&part) };
         }
         self.dtype(position)?;
         let Some(mapped) = self.mapped()?.filter(|_| self.is_aligned(position)) else {
@@ -168,8 +175,8 @@ impl SafetensorsFile {
         if self.access == Access::View {
             return Ok(part);
         }
-        let copy = part.content().make()?.copy();
-        self.checkpoint.root.check_unchanged().and(copy).map(tensor_of)
+        let copy = copy_of(&part);
+        self.checkpoint.root.check_unchanged().and(copy)
     }
 
     /// Reads the tensor at each position into the array beside it, which has its dtype and shape.

@@ -53,6 +53,11 @@ impl PySafetensorsFile {
         self.0.metadata()
     }
 
+    /// Raises unless it has a tensor called `name` that can be read.
+    fn require(&self, name: &str) -> PyResult<()> {
+        Ok(self.0.dtype(self.0.find(name)?).map(drop)?)
+    }
+
     /// The dtype and the shape of a tensor, as the file spells them.
     fn describe(&self, name: &str) -> PyResult<(&'static str, Vec<usize>)> {
         let (dtype, shape) = self.0.describe(self.0.find(name)?)?;
