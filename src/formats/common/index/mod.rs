@@ -58,6 +58,7 @@ pub(crate) struct Index {
     pub(in crate::formats) checksums: Vec<u64>,
     pub labels: Labels,
     /// Whether a safetensors file has a map of metadata with nothing in it, which its library tells from none.
+    #[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only `fatwood.safetensors` asks"))]
     pub has_empty_metadata: bool,
     /// All that the file holds, and that is neither a tensor nor a label.
     pub ignored: Vec<Ignored>,
