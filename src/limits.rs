@@ -19,8 +19,11 @@ pub const MAX_PICKLE_BYTES: usize = 128 << 20;
 /// The memory for a pickle's objects and the names that they flatten to. A tensor takes about 800 bytes.
 pub const MAX_PICKLE_EXPANSION: usize = 512 << 20;
 
-/// The containers around a value in a pickle, the arrays around one in a GGUF file, and the subgraphs in an ONNX model.
+/// The containers around a value in a pickle or a tree, the arrays around one in a GGUF file, and ONNX's subgraphs.
 pub const MAX_NESTING: usize = 128;
+
+/// The values in a tree: its containers, and their keys and items.
+pub const MAX_TREE_VALUES: usize = 16_000_000;
 
 /// What one compressed byte of a zip archive may be declared to inflate to. Deflate cannot reach more.
 pub const MAX_INFLATION: u64 = 1032;

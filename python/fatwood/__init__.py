@@ -104,6 +104,7 @@ __all__ = [
     "BurnToPyTorchAdapter",
     "BurnpackStore",
     "ChainAdapter",
+    "Checkpoints",
     "ChecksumError",
     "CudaError",
     "DType",
@@ -155,6 +156,7 @@ __all__ = [
     "int32",
     "int64",
     "load",
+    "load_tree",
     "manual_seed",
     "nn",
     "ones",
@@ -166,6 +168,7 @@ __all__ = [
     "randn",
     "save",
     "save_async",
+    "save_tree",
     "set_num_threads",
     "tensor",
     "uint8",
@@ -197,6 +200,8 @@ _LAZY_NAMES = {
         "_compat.modes": "autocast enable_grad inference_mode is_autocast_enabled is_grad_enabled no_grad "
         "set_grad_enabled",
         "_store.background": "save_async",
+        "_tree.checkpoints": "Checkpoints",
+        "_tree.functions": "load_tree save_tree",
     }.items()
     for name in names.split()
 }
@@ -245,6 +250,8 @@ if TYPE_CHECKING:
         set_grad_enabled,
     )
     from fatwood._store.background import save_async
+    from fatwood._tree.checkpoints import Checkpoints
+    from fatwood._tree.functions import load_tree, save_tree
 else:
 
     def __getattr__(name: str) -> object:

@@ -16,6 +16,10 @@ class Readable(Protocol):
     def read(self) -> bytes: ...
 
 
+class Writable(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
 class BytesLike(Protocol):
     def __buffer__(self, flags: int, /) -> memoryview: ...
 

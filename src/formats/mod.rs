@@ -21,15 +21,14 @@ pub(crate) mod safetensors;
 pub(crate) mod shards;
 #[cfg(feature = "std")]
 mod torchscript;
+pub(crate) mod tree;
 
 pub use common::index::{Layout, LayoutMap};
 
-pub(crate) use common::detect::read_index;
 #[cfg(feature = "python")]
 pub(crate) use common::detect::saved_len;
-#[cfg(feature = "std")]
-pub(crate) use common::index::Ignored;
-pub(crate) use common::index::{Codec, Derivation, Entry, Index, Labels};
+pub(crate) use common::detect::{read_index, read_nested_index};
+pub(crate) use common::index::{Codec, Derivation, Entry, Ignored, Index, Labels};
 pub(crate) use common::write_plan::{TensorToWrite, WritePlan};
 
 // Detection tries the rows in order. `common/table.rs` explains the columns.

@@ -57,6 +57,8 @@ mod _native {
             spell_for_safetensors,
         },
         store::snapshot::{PySnapshot, fill},
+        store::steps::PySteps,
+        store::tree::PyBranch,
         tensor::PyTensor,
         tensor::allocator::with_allocator,
         tensor::copying::_unpickle,

@@ -125,8 +125,10 @@ impl Store {
 
     fn open(&self, verify: bool) -> Result<Arc<Listing>> {
         let known = self.opened.get();
+        let nested = self.options.nested;
+        let lacks_tree = |own: &Checkpoint| nested && !own.is_nested && own.index.format == Format::PyTorch;
         let checkpoint = match known.checkpoint {
-            Some(checkpoint) if verify && !checkpoint.verified => Arc::new(checkpoint.reopen()?),
+            Some(own) if verify && !own.verified || lacks_tree(&own) => Arc::new(own.reopen(verify, nested)?),
             Some(checkpoint) => match known.listing {
                 Some(listing) => return Ok(listing),
                 None => checkpoint,
@@ -233,9 +235,9 @@ impl Store {
         Ok(self.listing()?.checkpoint.index.files.iter().map(|file| file.source.path().into()).collect())
     }
 
-    /// The name and the type of all that a PyTorch, `.npz` or ONNX file holds beside its tensors, metadata and scalars.
+    /// The name and the type of all that the file holds beside its tensors, metadata and scalars.
     pub fn get_ignored(&self) -> Result<Vec<(String, String)>> {
-        Ok(self.listing()?.checkpoint.index.ignored.iter().map(|one| (one.name.clone(), one.kind.clone())).collect())
+        Ok(self.listing()?.checkpoint.left_out()?.into_iter().map(|one| (one.name, one.kind)).collect())
     }
 
     /// The file that a store in memory holds.

@@ -18,7 +18,7 @@ use crate::tensor::{Role, Tensor};
 
 impl Store {
     /// [`Self::listing`] for a load, which cannot go on unless the file or the caller says what the layout is.
-    fn listing_with_layout(&self) -> Result<Arc<Listing>> {
+    pub(super) fn listing_with_layout(&self) -> Result<Arc<Listing>> {
         let (listing, options) = (self.listing()?, &self.options);
         let of_adapter = options.from_adapter.as_ref().and_then(|adapter| adapter.layout());
         if listing.checkpoint.index.labels.layout.whole.or(options.layout.whole).or(of_adapter).is_none() {
@@ -103,7 +103,7 @@ impl Store {
             let tensor = Tensor::assemble(value, Role::Plain, index.entry(position).id, false);
             tensors.push((listing.name(position).into(), tensor));
         })?;
-        let Labels { metadata, scalars, layout } = index.labels.clone();
+        let Labels { metadata, scalars, layout, .. } = index.labels.clone();
         Ok(StateDict { tensors, metadata, scalars, layout })
     }
 

@@ -19,6 +19,8 @@ mod save;
 mod snapshot;
 mod state_dict;
 mod tools;
+#[cfg(feature = "python")]
+mod tree;
 
 pub use handle::{BurnpackStore, Store};
 pub use module::{Module, Visitor};
@@ -35,4 +37,5 @@ pub(crate) use {
     read::losses::Losses,
     save::{Captured, Contents, collect},
     tools::{ConvertOptions, Listed, Quantization, page_in},
+    tree::{Branch, Steps, TreeBuilder},
 };

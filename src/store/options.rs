@@ -31,6 +31,8 @@ pub(crate) struct Options {
     pub key: Option<String>,
     pub subfolder: Option<String>,
     pub variant: Option<String>,
+    /// Whether the index of a pickle is to have its tree.
+    pub nested: bool,
     pub progress: Option<Reporter>,
     /// Takes the warnings of a save's plan, in place of its result. An error stops the save before it writes.
     pub warn: Option<fn(&str) -> Result<()>>,
@@ -95,6 +97,7 @@ impl Default for Options {
             key: None,
             subfolder: None,
             variant: None,
+            nested: false,
             progress: None,
             warn: None,
             log: None,

@@ -58,7 +58,12 @@ impl StateDict {
         let snapshots = self.tensors.iter().map(|(name, tensor)| TensorSnapshot::from_tensor(name, tensor)).collect();
         Contents::labelled(
             snapshots,
-            Labels { metadata: self.metadata.clone(), scalars: self.scalars.clone(), layout: self.layout.clone() },
+            Labels {
+                metadata: self.metadata.clone(),
+                scalars: self.scalars.clone(),
+                layout: self.layout.clone(),
+                tree: None,
+            },
         )
     }
 }

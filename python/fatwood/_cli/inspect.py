@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 import fatwood
+from fatwood._cli import plain_values
 from fatwood._cli.common import SOURCE, Exit, add_selection, chosen, emit, in_folder, progress_bar, say, table
 from fatwood._display import tree
 from fatwood._display.text import format_count, format_size, shortened
@@ -54,8 +55,15 @@ def describe(options: argparse.Namespace) -> dict[str, Any]:
         "metadata": store.metadata,
         "scalars": store.scalars,
         "ignored": store.ignored,
+        **({"values": _values(store, options)} if store._native.has_tree() else {}),
         "tensors": tensors,
     }
+
+
+def _values(store: fatwood.Store, options: argparse.Namespace) -> dict[str, str]:
+    """A short text for each plain value of a tree."""
+    texts = {name: kind if literal is None else literal for name, kind, literal in store._native.tree_values()}
+    return plain_values.chosen(texts, options.key, chosen(options))
 
 
 def run(options: argparse.Namespace) -> Exit:
@@ -72,7 +80,7 @@ def run(options: argparse.Namespace) -> Exit:
         say()
         is_unicode = (sys.stdout.encoding or "").lower().startswith("utf")
         table(tree.rows(found["tensors"], fold=not (options.all or options.stats), unicode=is_unicode))
-    for title in ("metadata", "scalars", "ignored"):
+    for title in ("metadata", "scalars", "values" if "values" in found else "ignored"):
         if found[title]:
             say()
             say(title)

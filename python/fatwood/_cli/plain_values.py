@@ -7,7 +7,7 @@ import contextlib
 import filecmp
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import TypeVar
 
 import fatwood
@@ -35,7 +35,7 @@ def _value(literal: str) -> Value:
     return _Literal(literal)
 
 
-def _chosen(named: Mapping[str, T], key: str | None, filter: fatwood.PathFilter | None) -> dict[str, T]:
+def chosen(named: Mapping[str, T], key: str | None, filter: fatwood.PathFilter | None) -> dict[str, T]:
     """Those under `key` that match `filter`, named as a tensor would be."""
     if key:
         named = {
@@ -75,16 +75,25 @@ def _metadata(store: fatwood.Store) -> dict[str, str]:
 
 
 def _labels(
-    stores: Sequence[fatwood.Store], keys: Sequence[str | None], filter: fatwood.PathFilter | None
+    stores: Sequence[fatwood.Store],
+    keys: Sequence[str | None],
+    filter: fatwood.PathFilter | None,
+    skipped: Sequence[Container[str]],
 ) -> list[tuple[str, list[Value]]]:
-    """Each name among the metadata and the scalars, with its value in both stores, or None where one lacks it."""
+    """Each name among the metadata and the scalars, with its value in both stores, or None where one lacks it.
+
+    It leaves out each store's `skipped` names, which its tree has too.
+    """
     if any(keys) and not all(keys):
         # A whole file stands against a part of another, so its own values have no counterpart.
         return []
     pairs: list[tuple[str, list[Value]]] = []
     kinds: list[list[Mapping[str, Value]]] = [[*map(_metadata, stores)], [store.scalars for store in stores]]
     for kind in kinds:
-        first, second = (_chosen(named, key, filter) for named, key in zip(kind, keys, strict=True))
+        first, second = (
+            chosen({name: value for name, value in named.items() if name not in others}, key, filter)
+            for named, key, others in zip(kind, keys, skipped, strict=True)
+        )
         pairs += [(name, [first.get(name), second.get(name)]) for name in first | second]
     return pairs
 
@@ -110,19 +119,26 @@ def _are_close(first: object, second: object, tolerance: float) -> bool:
     return type(first) is type(second) and first == second
 
 
-def _ignored(store: fatwood.Store, key: str | None, filter: fatwood.PathFilter | None) -> dict[str, tuple[str, Value]]:
-    """The type of each thing that a load ignores, and its value if that can be read."""
+def _ignored(store: fatwood.Store, *, by_tree: bool) -> dict[str, tuple[str, Value]]:
+    """The type of each thing that a flat load ignores, and its value if that can be read."""
+    if by_tree:
+        return {name: (kind, literal and _value(literal)) for name, kind, literal in store._native.tree_values()}
     literals = store._native.ignored_literals()
-    found = {name: (kind, (own := literals[name]) and _value(own)) for name, kind in store.ignored.items()}
-    return _chosen(found, key, filter) | {name: found[name] for name in found.keys() & {OTHERS}}
+    return {name: (kind, (own := literals[name]) and _value(own)) for name, kind in store.ignored.items()}
 
 
 def collect(
     stores: Sequence[fatwood.Store], keys: Sequence[str | None], filter: fatwood.PathFilter | None
 ) -> tuple[list[tuple[str, list[Value]]], dict[str, list[str | None]]]:
     """The values in both stores by name, and the types of what cannot be read. None stands for what a store lacks."""
-    values, unread = _labels(stores, keys, filter), {}
-    first, second = (_ignored(store, key, filter) for store, key in zip(stores, keys, strict=True))
+    # Beside a file with a tree, a pickle is read as one too, so that both spell their values alike.
+    by_tree = any(store._native.has_tree() for store in stores)
+    ignored = [_ignored(store, by_tree=by_tree) for store in stores]
+    values, unread = _labels(stores, keys, filter, ignored if by_tree else [(), ()]), {}
+    first, second = (
+        chosen(found, key, filter) | {name: found[name] for name in found.keys() & {OTHERS}}
+        for found, key in zip(ignored, keys, strict=True)
+    )
     for name in first | second:
         pair = first.get(name), second.get(name)
         if any(one and one[1] is None for one in pair):

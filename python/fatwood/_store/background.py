@@ -45,8 +45,8 @@ class _SaveFuture(Future[None]):
 
 
 class _Save:
-    def __init__(self, store: _native.Store, captured: _native.Captured, key: str) -> None:
-        self.store, self.captured, self.key = store, captured, key
+    def __init__(self, store: _native.Store, captured: _native.Captured, key: str, then: Callable[[], None]) -> None:
+        self.store, self.captured, self.key, self.then = store, captured, key, then
         self.future, self.ended = _SaveFuture(), threading.Event()
         self.future.set_running_or_notify_cancel()
 
@@ -64,7 +64,7 @@ class _Queue:
         self.writer: int | None = None
         """The id of the thread that is writing now. That save's `progress` runs on it."""
         self.has_finalizer = False
-        self.unreported: dict[_SaveFuture, BaseException] = {}
+        self.unreported: dict[Future[None], BaseException] = {}
 
     def add(self, save: _Save) -> None:
         # Once the interpreter is exiting, it would not wait for a new thread.
@@ -104,6 +104,7 @@ class _Queue:
         error, outer, self.writer = None, self.writer, threading.get_ident()
         try:
             _store.warn(save.store.write_captured(save.captured), stacklevel=1)
+            save.then()
         except BaseException as failure:
             error = self.unreported[save.future] = failure
         self.writer = outer
@@ -153,7 +154,14 @@ def save_async(state: State, path: Path, **options: Unpack[SaveOptions]) -> Futu
         # The working directory may change before the file is written.
         path = os.path.join(os.getcwd(), os.fsdecode(path))
     store = _store.for_saving(path, options, is_queued=True)
-    save = _Save(store, store.capture(_store.contents_of(state)), _checkpoint_key(path))
+    return start(store, _store.contents_of(state), path)
+
+
+def start(
+    store: _native.Store, contents: _native.Contents, path: Path, then: Callable[[], None] = lambda: None
+) -> Future[None]:
+    """Copies `contents`, and queues their save to `store`, which is at `path`. `then` is that save's last step."""
+    save = _Save(store, store.capture(contents), _checkpoint_key(path), then)
     _queue.add(save)
     # A child of multiprocessing exits without running atexit's handlers. Another thread may be importing the module.
     if not _queue.has_finalizer and (finalize := getattr(sys.modules.get("multiprocessing.util"), "Finalize", None)):
@@ -179,6 +187,11 @@ def wait_for(path: Path | None) -> None:
     for save in waited:
         _queue.work_if_unattended()
         save.ended.wait()
+
+
+def take_unreported(future: Future[None]) -> BaseException | None:
+    """The exception of a finished save, unless someone has retrieved it. It is then not logged at exit."""
+    return _queue.unreported.pop(future, None)
 
 
 def _finish() -> None:

@@ -89,7 +89,7 @@ class Store(Mapping[str, TensorSnapshot]):
 
     @property
     def ignored(self) -> dict[str, str]:
-        """All that a PyTorch, `.npz` or ONNX file holds beside its tensors, metadata and scalars: types by name."""
+        """All that the file holds beside its tensors, metadata and scalars: types by name."""
         return dict(self._native.ignored())
 
     def _repr_html_(self) -> str:

@@ -7,11 +7,12 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("fatwood.torch needs torch: pip install torch", name="torch") from error
 
+from fatwood.torch._checkpoint import load, save
 from fatwood.torch._from_pretrained import from_pretrained
 from fatwood.torch._state import load_file, load_model, save_model
 from fatwood.torch._wrap import wrap
 
-__all__ = ["ExportReport", "export", "from_pretrained", "load_file", "load_model", "save_model", "wrap"]
+__all__ = ["ExportReport", "export", "from_pretrained", "load", "load_file", "load_model", "save", "save_model", "wrap"]
 
 if TYPE_CHECKING:
     from fatwood.torch._export import export

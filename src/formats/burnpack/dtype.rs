@@ -2,9 +2,9 @@
 
 use alloc::sync::Arc;
 
-use super::cbor::{CborReader, CborWriter, diagnostic_notation};
 use super::scheme;
 use crate::Result;
+use crate::formats::common::cbor::{CborReader, CborWriter, diagnostic_notation};
 use crate::tensor::quant::{BurnFormat, QuantFormat};
 use crate::tensor::{BoolStore, DType, Encoding, Spelling};
 

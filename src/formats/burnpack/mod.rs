@@ -6,7 +6,6 @@
 //!
 //! `docs/format.md` is the full description.
 
-mod cbor;
 mod dtype;
 mod parse;
 mod placement;

@@ -2,11 +2,11 @@
 
 use alloc::sync::Arc;
 
-use super::cbor::CborReader;
 use super::record::{self, CborRecord};
 use super::{HEADER, VERSION, dtype, placement};
 use crate::error::{Result, bail, err};
-use crate::formats::common::head::{self, RECORD, RECORD_PREFIX, damaged, index_end};
+use crate::formats::common::cbor::CborReader;
+use crate::formats::common::head::{self, RECORD, RECORD_PREFIX, TREE_RECORD, damaged, index_end};
 use crate::formats::{Entry, Format, Index, Layout};
 use crate::io::Source;
 use crate::limits::{MAX_LABELS, MAX_RANK, MAX_TENSORS};
@@ -78,7 +78,7 @@ fn read_top_level<'a>(bytes: &'a [u8], index: &mut Index) -> Result<Option<CborR
                 index.labels.scalars.insert(key.into(), read_scalar(reader, key)?);
                 head::check_count(index.labels.scalars.len(), MAX_LABELS, "scalars")
             })?,
-            RECORD => record = Some(CborRecord::read(reader)?),
+            RECORD | TREE_RECORD => record = Some(CborRecord::read(reader, key)?),
             _ if key.starts_with(RECORD_PREFIX) => bail!(Format, "the record {key:?} needs a newer fatwood"),
             _ => reader.skip()?,
         }

@@ -1,12 +1,15 @@
-//! Our own record in the index: the layout, the ties and the checksums.
+//! Our own record in the index: the layout, the ties, the tree and the checksums.
 //!
 //! The record comes last, and ends with a checksum of all that precedes it. Its key and that checksum
 //! are two separate signs that a file is ours, so no single flipped bit passes it off as Burn's.
 
-use super::cbor::{CborReader, CborWriter};
 use crate::error::{Result, bail, err};
-use crate::formats::common::head::{HASH, RECORD, UPGRADE, check_count, check_hash, verify_index};
-use crate::formats::{Index, Layout, LayoutMap};
+use crate::formats::common::cbor::{CborReader, CborWriter};
+use crate::formats::common::head::{
+    HASH, TREE_RECORD, UPGRADE, check_count, check_hash, record_key, tree_of, verify_index,
+};
+use crate::formats::tree::Tree;
+use crate::formats::{Index, Labels, Layout, LayoutMap};
 use crate::io::{CHUNK, checksum};
 use crate::limits::{MAX_LABELS, MAX_TENSORS};
 use crate::prelude::*;
@@ -39,12 +42,13 @@ pub(super) fn set_index_checksum(head: &mut [u8]) -> u64 {
 /// Writes the key and the record, with zeros for the checksums of `chunks` chunks, and returns where those lie.
 pub(super) fn write(
     writer: &mut CborWriter,
-    layout: &LayoutMap,
+    labels: &Labels,
     ties: &[Vec<&str>],
     packed_flat: &[&str],
     chunks: usize,
 ) -> usize {
-    writer.str(RECORD).map(7 + usize::from(!packed_flat.is_empty()));
+    let Labels { layout, tree, .. } = labels;
+    writer.str(record_key(labels)).map(7 + usize::from(!packed_flat.is_empty()) + usize::from(tree.is_some()));
     writer.str("layout").str(layout.whole.unwrap_or_default().name());
     writer.str("layout_exceptions").map(layout.paths.len());
     for (name, layout) in &layout.paths {
@@ -54,6 +58,9 @@ pub(super) fn write(
         writer.str("packed_flat").str_array(packed_flat);
     }
     writer.str("ties").array(ties, |writer, names| writer.str_array(names));
+    if let Some(tree) = tree {
+        writer.str("tree").bytes(tree);
+    }
     writer.str("hash").str(HASH).str("chunk_size").u64(CHUNK as u64);
     let table_len = chunks * size_of::<u64>();
     let checksums_at = writer.str("checksums").zeros(table_len).0.len() - table_len;
@@ -68,20 +75,21 @@ pub(super) struct CborRecord<'a> {
     /// Each tied name, after the first of its group.
     ties: Vec<(&'a str, &'a str)>,
     packed_flat: Vec<&'a str>,
+    tree: Option<Tree>,
     hash: &'a str,
     chunk: usize,
     checksums: &'a [u8],
 }
 
 impl<'a> CborRecord<'a> {
-    pub fn read(reader: &mut CborReader<'a>) -> Result<Self> {
+    pub fn read(reader: &mut CborReader<'a>, version: &str) -> Result<Self> {
         let layout = |reader: &mut CborReader<'_>| match reader.str()? {
             name if name.parse::<Layout>().is_err() => {
                 Err(err!(Format, "the layout {name:?} is unknown").with_remedy(UPGRADE))
             }
             name => name.parse(),
         };
-        let mut record = Self::default();
+        let (mut record, mut tree) = (Self::default(), None);
         reader.fields(|reader, key| {
             match key {
                 b"layout" => record.layout.whole = Some(layout(reader)?),
@@ -101,6 +109,7 @@ impl<'a> CborRecord<'a> {
                     record.packed_flat.push(reader.str()?);
                     check_count(record.packed_flat.len(), MAX_TENSORS, "packed tensors")
                 })?,
+                b"tree" if version == TREE_RECORD => tree = Some(reader.bytes()?.to_vec()),
                 b"hash" => record.hash = reader.str()?,
                 b"chunk_size" => record.chunk = reader.usize()?,
                 b"checksums" => record.checksums = reader.bytes()?,
@@ -108,7 +117,7 @@ impl<'a> CborRecord<'a> {
             }
             Ok(())
         })?;
-        Ok(record)
+        Ok(Self { tree: tree_of(version, tree)?, ..record })
     }
 
     /// Checks the record against the tensors, which are sorted by name, and enters it in `index`.
@@ -146,7 +155,7 @@ impl<'a> CborRecord<'a> {
             index.entries[position as usize].leader = leader;
         }
 
-        index.labels.layout = self.layout;
+        (index.labels.layout, index.tree) = (self.layout, self.tree);
         index.set_checksums(
             self.chunk,
             checksums.iter().map(|checksum| u64::from_le_bytes(*checksum)).collect(),

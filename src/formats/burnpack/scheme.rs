@@ -1,6 +1,6 @@
 //! Quantization schemes as an index spells them, in both of Burn's dialects.
 
-use super::cbor::{CborReader, CborWriter};
+use crate::formats::common::cbor::{CborReader, CborWriter};
 use crate::tensor::Shape;
 use crate::tensor::quant::{Dialect, QuantScheme, QuantStore, QuantValue, ScaleType};
 use crate::{Error, Result};

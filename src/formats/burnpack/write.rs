@@ -1,8 +1,8 @@
 //! The header and the index of a file that we write.
 
-use super::cbor::CborWriter;
 use super::{ALIGNMENT, HEADER, MAGIC, VERSION, dtype, record};
 use crate::error::{Remedy, Result, err};
+use crate::formats::common::cbor::CborWriter;
 use crate::formats::common::write_plan::{Head, Placement, Placements, SAVE_AS_FLOAT64};
 use crate::formats::{Labels, TensorToWrite};
 use crate::prelude::*;
@@ -26,7 +26,7 @@ pub(super) fn write_head(tensors: &[TensorToWrite<'_>], placements: &Placements,
     writer.0.reserve(128 * tensors.len());
     write_index(&mut writer, tensors, placements, labels)?;
     let (ties, packed_flat) = (ties(tensors), packed_flat(tensors));
-    let checksums_at = record::write(&mut writer, &labels.layout, &ties, &packed_flat, placements.chunks);
+    let checksums_at = record::write(&mut writer, labels, &ties, &packed_flat, placements.chunks);
     let CborWriter(mut bytes) = writer;
     // An index too long for this is past our limit too, which the caller checks.
     let index_len = (bytes.len() - HEADER) as u32;

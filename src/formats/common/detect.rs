@@ -21,10 +21,26 @@ pub(super) const START_LEN: usize = 256;
 ///
 /// With `verify`, an index that has a checksum is checked against it first.
 pub(crate) fn read_index(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bool) -> Result<Index> {
+    read_with(source, |start| read_any(source, start, folder, verify))
+}
+
+/// [`read_index`], but the index of a file that `torch.save` wrote has its tree too, which takes longer to read.
+pub(crate) fn read_nested_index(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bool) -> Result<Index> {
+    read_with(source, |start| {
+        #[cfg(feature = "std")]
+        if let Some(index) = crate::formats::pytorch::read_nested(source, start, verify)? {
+            return Ok(index);
+        }
+        read_any(source, start, folder, verify)
+    })
+}
+
+/// The index that `read` makes of `source`, given its first bytes.
+fn read_with(source: &Source, read: impl FnOnce(&[u8]) -> Result<Index>) -> Result<Index> {
     let mut start = [0; START_LEN];
     let start = &mut start[..source.len().min(START_LEN as u64) as usize];
     source.read_at(start, 0)?;
-    let index = read_any(source, start, folder, verify).map_err(|error| error.about_file(source.name()))?;
+    let index = read(start).map_err(|error| error.about_file(source.name()))?;
     // This also notes the access time that the reads have set.
     source.check_unchanged().map(|()| index)
 }

@@ -95,6 +95,14 @@ impl Format {
         self.writer().is_some_and(|writer| (writer.reserves_key)(key))
     }
 
+    /// Whether a save can store tensors of `dtype`.
+    #[cfg(feature = "python")]
+    pub(crate) fn holds(self, dtype: crate::DType) -> bool {
+        let encoding = crate::tensor::Encoding::plain(dtype);
+        let tensor = crate::formats::TensorToWrite { name: "", encoding, shape: &[0], id: None, leader: 0 };
+        self.writer().is_some_and(|writer| (writer.check)(&tensor).is_ok())
+    }
+
     /// Whether it can be saved. In one that is only read, the metadata's `format` is a key like any other.
     #[cfg(feature = "std")]
     pub(crate) fn is_written(self) -> bool {

@@ -2,11 +2,16 @@
 //! a declared length, and our record.
 
 use crate::error::{Error, Remedy, Result, err};
+use crate::formats::Labels;
+use crate::formats::tree::Tree;
 use crate::io::checksum;
 use crate::limits::MAX_INDEX_BYTES;
+use crate::prelude::*;
 
 /// The key of our record.
 pub(in crate::formats) const RECORD: &str = "fatwood.v1";
+/// The key of the record in a file that has a tree. A release that would drop the tree in silence refuses this key.
+pub(in crate::formats) const TREE_RECORD: &str = "fatwood.v2";
 /// What the keys of all versions of the record start with.
 pub(in crate::formats) const RECORD_PREFIX: &str = "fatwood.v";
 /// The record's name for [`checksum`].
@@ -39,6 +44,20 @@ pub(in crate::formats) fn check_count(count: usize, limit: usize, things: &str) 
         return Err(err!(Limit, "there are more {things} than the limit of {limit}").with_values(limit, count));
     }
     Ok(())
+}
+
+/// The key of the record for a file with `labels`.
+pub(in crate::formats) fn record_key(labels: &Labels) -> &'static str {
+    if labels.tree.is_some() { TREE_RECORD } else { RECORD }
+}
+
+/// The tree of the record under `key`. The first version has none, and skips that entry as any that it does not know.
+pub(in crate::formats) fn tree_of(key: &str, encoded: Option<Vec<u8>>) -> Result<Option<Tree>> {
+    match (key == TREE_RECORD, encoded) {
+        (true, None) => Err(err!(Format, "the record {key:?} has no tree that can be read").with_remedy(UPGRADE)),
+        (true, encoded) => Ok(encoded.map(Tree::Encoded)),
+        (false, _) => Ok(None),
+    }
 }
 
 pub(in crate::formats) fn check_hash(hash: &str) -> Result<()> {

@@ -1,5 +1,6 @@
 //! What the formats share: the index that each is read into, detection, and the plan of a file to be written.
 
+pub(super) mod cbor;
 #[cfg(feature = "std")]
 pub(super) mod cursor;
 pub(super) mod detect;

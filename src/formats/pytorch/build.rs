@@ -7,10 +7,12 @@ use std::sync::Arc;
 use super::flatten::flatten;
 use super::heap::{Heap, Item};
 use super::ndarray::PickledArray;
+use super::nest::nest;
 use super::storage::{PickledStorage, StorageKey};
 use super::tensor::PickledTensor;
 use crate::error::{Result, bail, err};
 use crate::formats::common::index::Embedded;
+use crate::formats::tree::{Tree, UniqueNames};
 use crate::formats::{Codec, Derivation, Entry, Format, Ignored, Index, Layout};
 use crate::io::{Deflated, Source};
 use crate::prelude::*;
@@ -33,6 +35,15 @@ impl Location {
 /// Finds a storage by its key.
 pub(in crate::formats) type Locate<'a, 'b> = &'b dyn Fn(StorageKey<'a>) -> Result<Option<Location>>;
 
+/// What an index says of the objects around the tensors.
+#[derive(Clone, Copy)]
+pub(super) enum Nesting {
+    /// It lists them as ignored.
+    Flat,
+    /// It has their tree, and so gives a name of its own to each tensor whose path reads like another's.
+    Kept,
+}
+
 /// The index of the object `root`, which was read from `pickle`. `is_big_endian` is the order of the storages.
 pub(super) fn build<'a>(
     source: &Arc<Source>,
@@ -41,15 +52,29 @@ pub(super) fn build<'a>(
     pickle: Location,
     is_big_endian: bool,
     locate: Locate<'a, '_>,
+    nesting: Nesting,
 ) -> Result<Index> {
     let mut builder = Builder::new(Index::new(Format::PyTorch, source), heap, pickle, is_big_endian, locate);
-    let others =
-        flatten(heap, root, &mut |name, tensor| builder.add(name, tensor).map_err(|error| error.about_tensor(name)))?;
+    let (mut unique, mut names) = (UniqueNames::default(), Vec::new());
+    let others = flatten(heap, root, &mut |path, tensor| {
+        let added = match nesting {
+            Nesting::Flat => builder.add(path, tensor),
+            Nesting::Kept => {
+                let name = unique.claim(path);
+                builder.add(&name, tensor).map(|()| names.push((path.to_owned(), name)))
+            }
+        };
+        added.map_err(|error| error.about_tensor(path))
+    })?;
     let mut index = builder.index;
-    if let (true, Some((name, class))) = (index.entries.is_empty(), others.first_object) {
-        bail!(Format, "the file holds no tensors, but only other objects, such as {class:?} at {name:?}");
+    index.labels = others.labels;
+    match (nesting, others.first_object) {
+        (Nesting::Flat, Some((name, class))) if index.entries.is_empty() => {
+            bail!(Format, "the file holds no tensors, but only other objects, such as {class:?} at {name:?}")
+        }
+        (Nesting::Flat, _) => index.ignored = others.left_out.finish(heap),
+        (Nesting::Kept, _) => index.tree = Some(tree_of(heap, root, &others.tensors, &names)?),
     }
-    (index.labels, index.ignored) = (others.labels, others.left_out.finish(heap));
     index.labels.layout = Layout::PyTorch.into();
     // Arrays without a tensor beside them are the weights themselves.
     if index.entries.iter().all(is_incidental) {
@@ -65,6 +90,19 @@ pub(super) fn build<'a>(
     index.sort_by_name()?;
     index.keep_order();
     Ok(index)
+}
+
+/// The tree of `root`. `names` has the path and the name that the index gives each of `tensors`.
+fn tree_of(heap: &Heap<'_>, root: Item, tensors: &[Item], names: &[(String, String)]) -> Result<Tree> {
+    let mut known = HashMap::default();
+    for (&item, (path, name)) in tensors.iter().zip(names) {
+        // A tree has another path than the index for a few, such as a tensor in a set. Any name of it then serves.
+        for path in [Some(path.as_str()), None] {
+            known.entry((item, path)).or_insert(name);
+        }
+    }
+    let name_of = |item, path: &str| Some((*known.get(&(item, Some(path))).or(known.get(&(item, None)))?).clone());
+    nest(heap, root, &name_of).map(Tree::Decoded)
 }
 
 /// The base of a storage.

@@ -3,15 +3,14 @@
 use std::fmt::{Display, Write};
 
 use super::heap::{Heap, Item, Object};
-use super::left_out::{LeftOut, name_of};
+use super::left_out::LeftOut;
 use super::tensor::PickledTensor;
 use crate::error::{Result, err};
+use crate::formats::tree::{LONE_NAME, TreePath};
 use crate::formats::{Entry, Ignored, Labels};
 use crate::limits::MAX_NESTING;
 use crate::prelude::*;
 
-/// The name of the tensor in a file that holds nothing else.
-const LONE_NAME: &str = "tensor";
 /// The bytes that visiting an item costs, so that the memory budget bounds the time too.
 const VISIT: usize = 16;
 /// A container without tensors is listed as a whole if it has more parts than this, as a vocabulary does.
@@ -24,13 +23,15 @@ const IN_PROGRESS: u32 = u32::MAX - 1;
 /// Marks an object that holds no tensor, however it is reached.
 const NO_TENSORS: u32 = u32::MAX;
 
-/// What a walk finds other than tensors.
+/// What a walk finds, beside the tensors that it reports as it goes.
 #[derive(Default)]
 pub(super) struct NonTensors {
     pub labels: Labels,
     pub left_out: LeftOut,
     /// The name and the type of the first object of an unknown class that holds no tensor.
     pub first_object: Option<(String, String)>,
+    /// The object behind each tensor that was found, in order.
+    pub tensors: Vec<Item>,
 }
 
 /// Calls `found` with the name of each tensor at or under `root`, in order.
@@ -131,15 +132,14 @@ impl Walk<'_, '_> {
             return self.leave_out_as(item, ", which also has another name");
         }
         let name = if self.depth == 0 { LONE_NAME } else { &self.path };
-        let tensor =
-            heap.tensor(item).transpose().or_else(|| Some(heap.array(item).transpose()?.map(PickledTensor::Array)));
-        if let Some(tensor) = tensor.transpose().map_err(|error| error.about_tensor(name))? {
+        if let Some(tensor) = heap.tensor_or_array(item).map_err(|error| error.about_tensor(name))? {
             if self.is_in_opaque && matches!(&tensor, PickledTensor::Array(array) if !array.is_tensor) {
                 self.revisits += 1;
                 return self.leave_out(item);
             }
             heap.budget.spend(2 * size_of::<Entry>() + 4 * name.len() + 32 * tensor.shape().len().saturating_sub(4))?;
             self.count += 1;
+            self.others.tensors.push(item);
             (self.found)(name, tensor)?;
             // A subclass may keep its scales in attributes.
             self.skip_until[position] = IN_PROGRESS;
@@ -244,7 +244,7 @@ impl Walk<'_, '_> {
             return Ok(());
         }
         if self.unknown_depth == 0 && self.others.first_object.is_none() {
-            self.others.first_object = Some((name_of(&self.path).into(), heap.type_name(item)));
+            self.others.first_object = Some((TreePath::name_of(&self.path).into(), heap.type_name(item)));
         }
         self.others.left_out.truncate(listed);
         self.leave_out(item)

@@ -58,6 +58,16 @@ impl Object {
     }
 }
 
+/// What an object is, where its variant stands for several things.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::formats) enum Spelling {
+    Set,
+    FrozenSet,
+    ByteArray,
+    /// A huge integer in decimal digits, and not in binary.
+    Decimal,
+}
+
 /// What a pickle puts into an object after making it.
 #[derive(Default)]
 pub(in crate::formats) struct InstanceState {
@@ -107,6 +117,8 @@ pub(in crate::formats) struct Heap<'a> {
     pub objects: Vec<Object>,
     /// The items of all tuples.
     pub items: Vec<Item>,
+    /// By position in `objects`, in rising order.
+    pub spellings: Vec<(u32, Spelling)>,
     pub budget: Budget,
     /// The tensors and storages that the tar format describes outside the pickle, by their persistent ids.
     pub external: Option<HashMap<usize, PickledTensor<'a>>>,
@@ -115,6 +127,11 @@ pub(in crate::formats) struct Heap<'a> {
 impl<'a> Heap<'a> {
     pub fn object(&self, item: Item) -> Option<&Object> {
         if let Item::Object(position) = item { Some(&self.objects[position as usize]) } else { None }
+    }
+
+    pub fn spelling(&self, item: Item) -> Option<Spelling> {
+        let Item::Object(position) = item else { return None };
+        self.spellings.binary_search_by_key(&position, |&(own, _)| own).ok().map(|found| self.spellings[found].1)
     }
 
     pub fn bytes(&self, range: &Range<u32>) -> &'a [u8] {

@@ -4,13 +4,12 @@ use super::heap::{Budget, Heap, Item};
 use super::literal::Literals;
 use crate::error::Result;
 use crate::formats::Ignored;
+use crate::formats::tree::TreePath;
 
 /// The entries that are listed by name. Any more are only counted.
 const MAX_LISTED: usize = 100_000;
 /// The bytes of an entry that cost no budget. The list's length bounds their memory, and most entries are replaced.
 const FREE_LEN: usize = 128;
-/// The name of the saved object itself.
-const ROOT_NAME: &str = "<root>";
 
 /// Names, each with the type of what it names, and that itself.
 #[derive(Default)]
@@ -28,7 +27,7 @@ impl LeftOut {
     pub fn add(&mut self, budget: &Budget, path: &str, item: Item, type_name: impl FnOnce() -> String) -> Result<()> {
         self.count += 1;
         if self.count <= MAX_LISTED {
-            let entry = (name_of(path).to_owned(), type_name(), item);
+            let entry = (TreePath::name_of(path).to_owned(), type_name(), item);
             budget.spend((entry.0.len() + entry.1.len()).saturating_sub(FREE_LEN))?;
             self.listed.push(entry);
         }
@@ -47,8 +46,4 @@ impl LeftOut {
         let listed = self.listed.into_iter();
         listed.map(|(name, kind, item)| Ignored { name, kind, literal: literals.of(item) }).chain(others).collect()
     }
-}
-
-pub(super) fn name_of(path: &str) -> &str {
-    if path.is_empty() { ROOT_NAME } else { path }
 }

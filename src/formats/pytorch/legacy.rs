@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::build::{Location, build};
+use super::build::{Location, Nesting, build};
 use super::heap::{Heap, Item, Object};
 use super::input::{PickleResult, read_pickles};
 use super::pickle::Unpickler;
@@ -28,14 +28,14 @@ pub(in crate::formats) fn recognizes(head: &[u8]) -> bool {
     }
 }
 
-pub(super) fn read(source: &Arc<Source>) -> Result<Index> {
+pub(super) fn read(source: &Arc<Source>, nesting: Nesting) -> Result<Index> {
     read_pickles(source, 0..source.len(), 128 << 10, |mut unpickler| {
         let (root, storages) = read_head(&mut unpickler)?;
         let head_len = unpickler.position as u64;
         let (locations, end) = locate(source, &storages, head_len)?;
         let locate = |key| Ok(locations.get(&key).cloned());
         // Torch writes the storages in little-endian order, whatever the machine's is.
-        let mut index = build(source, &unpickler.heap, root, Location::plain(0..head_len), false, &locate)?;
+        let mut index = build(source, &unpickler.heap, root, Location::plain(0..head_len), false, &locate, nesting)?;
         if end < source.len() {
             let what = match recognizes(&source.read(end..end + START_LEN)?) {
                 true => "more saves, which successive loads from one file object give",

@@ -148,6 +148,19 @@ impl<'a> Heap<'a> {
         }
     }
 
+    /// The `bytes` that `item` is, if it is the call by which a protocol before 3 spells them.
+    pub(super) fn spelled_bytes(&self, item: Item) -> Result<Option<Vec<u8>>> {
+        let Some(data) = self.pickled_bytes(item) else { return Ok(None) };
+        self.budget.spend(data.range.len())?;
+        let characters = str::from_utf8(self.bytes(&data.range)).ok().map(|text| text.chars().count());
+        Ok(characters.and_then(|len| self.decode(&data, len)))
+    }
+
+    /// The dtype that `item` is, if it is one of NumPy's that a tensor can have.
+    pub(super) fn numpy_dtype(&self, item: Item) -> Option<DType> {
+        self.descriptor(item).filter(|descriptor| !descriptor.is_big_endian)?.dtype
+    }
+
     /// The array that `item` is, if it is one that a tensor can hold.
     pub(super) fn array(&self, item: Item) -> Result<Option<PickledArray>> {
         let recognize = || {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::heap::{Budget, Heap, InstanceState, Item, Object};
+use super::heap::{Budget, Heap, InstanceState, Item, Object, Spelling};
 use super::input::{PickleError, PickleResult};
 use crate::error::Error;
 use crate::limits::MAX_PICKLE_BYTES;
@@ -24,7 +24,14 @@ pub(in crate::formats) struct Unpickler<'a> {
 
 impl<'a> Unpickler<'a> {
     pub fn new(pickle: &'a [u8]) -> Self {
-        let heap = Heap { pickle, objects: Vec::new(), items: Vec::new(), budget: Budget::new(), external: None };
+        let heap = Heap {
+            pickle,
+            objects: Vec::new(),
+            items: Vec::new(),
+            spellings: Vec::new(),
+            budget: Budget::new(),
+            external: None,
+        };
         Self {
             heap,
             position: 0,
@@ -74,12 +81,18 @@ impl<'a> Unpickler<'a> {
             0x8d => self.long_string(8).and_then(|text| self.add(Object::Text(text))),
             b'C' => self.counted(1).and_then(|bytes| self.add(Object::Bytes(bytes))),
             b'B' => self.long_string(4).and_then(|bytes| self.add(Object::Bytes(bytes))),
-            0x8e | 0x96 => self.long_string(8).and_then(|bytes| self.add(Object::Bytes(bytes))),
+            0x8e => self.long_string(8).and_then(|bytes| self.add(Object::Bytes(bytes))),
+            0x96 => self
+                .long_string(8)
+                .and_then(|bytes| self.add(Object::Bytes(bytes)))
+                .and_then(|()| self.spell(Spelling::ByteArray)),
 
             b')' => self.tuple(self.stack.len()),
             0x85..=0x87 => self.below(usize::from(opcode) - 0x84).and_then(|start| self.tuple(start)),
-            b't' | 0x91 => self.pop_mark().and_then(|mark| self.tuple(mark)),
-            b']' | 0x8f => self.add(Object::List(Vec::new())),
+            b't' => self.pop_mark().and_then(|mark| self.tuple(mark)),
+            0x91 => self.pop_mark().and_then(|mark| self.tuple(mark)).and_then(|()| self.spell(Spelling::FrozenSet)),
+            b']' => self.add(Object::List(Vec::new())),
+            0x8f => self.add(Object::List(Vec::new())).and_then(|()| self.spell(Spelling::Set)),
             b'}' => self.add(Object::Dict(Vec::new())),
             b'a' => self.below(1).and_then(|start| self.extend(start, false)),
             b's' => self.below(2).and_then(|start| self.extend(start, true)),
@@ -172,6 +185,12 @@ impl<'a> Unpickler<'a> {
         self.push(Item::Object(self.heap.objects.len() as u32 - 1))
     }
 
+    /// Says what the newest object is.
+    fn spell(&mut self, spelling: Spelling) -> PickleResult {
+        let Heap { objects, spellings, budget, .. } = &mut self.heap;
+        Ok(budget.push(spellings, (objects.len() as u32 - 1, spelling))?)
+    }
+
     /// The height of the stack without its top `count` items, which must lie above the last mark.
     #[inline]
     fn below(&self, count: usize) -> PickleResult<usize> {
@@ -215,7 +234,11 @@ impl<'a> Unpickler<'a> {
         match self.heap.bytes(&line) {
             digits @ (b"00" | b"01") if opcode == b'I' => self.push(Item::Bool(digits == b"01")),
             digits => {
-                self.integer(str::from_utf8(digits).ok().and_then(|text| text.trim_end_matches('L').parse().ok()), line)
+                self.integer(
+                    str::from_utf8(digits).ok().and_then(|text| text.trim_end_matches('L').parse().ok()),
+                    line,
+                )?;
+                self.spell(Spelling::Decimal)
             }
         }
     }

@@ -10,7 +10,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::build::{Location, build};
+use super::build::{Location, Nesting, build};
 use super::heap::{Budget, Heap, Item};
 use super::input::{self, PickleError, read_pickles};
 use super::pickle::Unpickler;
@@ -35,7 +35,7 @@ pub(super) fn recognizes(start: &[u8]) -> bool {
         || MEMBERS.iter().any(|name| start.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(&[0; 8])))
 }
 
-pub(super) fn read(source: &Arc<Source>) -> Result<Index> {
+pub(super) fn read(source: &Arc<Source>, nesting: Nesting) -> Result<Index> {
     let members = tar_members(source)?;
     let find = |name: &str| {
         let mut found = members.iter().filter(|(own, _)| own == name);
@@ -63,7 +63,7 @@ pub(super) fn read(source: &Arc<Source>) -> Result<Index> {
     let locations = tables.locations;
     unpickler.heap.external = Some(external.map_err(|error| error.about(format_args!("member \"tensors\"")))?);
     let locate = |key| Ok(locations.get(&key).cloned());
-    let mut index = build(source, &unpickler.heap, root, Location::plain(pickle_range), false, &locate)?;
+    let mut index = build(source, &unpickler.heap, root, Location::plain(pickle_range), false, &locate, nesting)?;
     let others = members.into_iter().filter(|(name, _)| !MEMBERS.contains(&name.as_str()));
     index.ignored.extend(others.map(|(name, _)| Ignored::unread(name, "a file in the archive")));
     Ok(index)

@@ -157,6 +157,14 @@ impl<'a> Heap<'a> {
         Err(malformed())
     }
 
+    /// [`Self::tensor`], or else the NumPy array that `item` is.
+    pub(super) fn tensor_or_array(&self, item: Item) -> Result<Option<PickledTensor<'a>>> {
+        self.tensor(item)
+            .transpose()
+            .or_else(|| Some(self.array(item).transpose()?.map(PickledTensor::Array)))
+            .transpose()
+    }
+
     /// The dict of what was set on the tensor that `item` is, if anything was.
     pub(super) fn attributes(&self, item: Item) -> Item {
         match self.call(item) {

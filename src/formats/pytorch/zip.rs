@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::build::{Locate, Location, build};
+use super::build::{Locate, Location, Nesting, build};
 use super::heap::{Heap, Item};
 use super::input::{self, PickleError};
 use super::pickle::Unpickler;
@@ -22,14 +22,14 @@ pub(in crate::formats) fn folder_in<'a>(zip: &'a Zip<'_>) -> Option<&'a [u8]> {
     folders.find(|folder| folder.iter().position(|&byte| byte == b'/') == folder.len().checked_sub(1))
 }
 
-pub(super) fn read(source: &Arc<Source>, zip: &Zip<'_>, verify: bool) -> Result<Index> {
+pub(super) fn read(source: &Arc<Source>, zip: &Zip<'_>, verify: bool, nesting: Nesting) -> Result<Index> {
     if zip.start > 0 && is_shard(&source.path().to_string_lossy()) {
         let error = err!(Format, "this is one shard of a distributed checkpoint");
         return Err(error.with_remedy(Remedy::advice("open its folder")));
     }
     let archive = Archive::open(zip)?;
     let mut index = archive.unpickle("data", verify, |heap, root, pickle, locate| {
-        build(source, heap, root, pickle, archive.is_big_endian, locate)
+        build(source, heap, root, pickle, archive.is_big_endian, locate, nesting)
     })?;
     index.files[0].is_zip = true;
     let others = zip.members.iter().filter(|member| is_foreign(zip.name(member), archive.folder));

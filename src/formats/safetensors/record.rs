@@ -1,4 +1,4 @@
-//! What we keep in a file's metadata: the layout, ties, scalars, ids and checksums.
+//! What we keep in a file's metadata: the layout, ties, scalars, ids, the tree and checksums.
 //!
 //! Other programs carry metadata over into files with other tensors, where our checksums would be stale. So these
 //! count only in an index that starts as ours do, with a tab that no program keeps when it writes the JSON anew.
@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, err};
 use crate::formats::common::head::{
-    HASH, RECORD, RECORD_PREFIX, UPGRADE, check_count, check_hash, damaged, verify_index,
+    HASH, RECORD, RECORD_PREFIX, TREE_RECORD, UPGRADE, check_count, check_hash, damaged, record_key, tree_of,
+    verify_index,
 };
 use crate::formats::common::json::{JsonList, JsonObject, JsonStr, parse_error};
 use crate::formats::{Entry, Index, Labels, LayoutMap, TensorToWrite};
@@ -21,6 +22,7 @@ const CHECKSUMS_KEY: &str = "fatwood.checksums";
 const INDEX_CHECKSUM_KEY: &str = "fatwood.index_checksum";
 /// How our index starts. The index's checksum follows, and covers all that follows it.
 const START: &[u8] = b"{\"__metadata__\":\t{\"fatwood.index_checksum\":\"";
+const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
 /// The hexadecimal digits of a checksum.
 const DIGITS: usize = 16;
 
@@ -39,6 +41,9 @@ struct JsonRecord<'a> {
     /// For all names, in order.
     #[serde(skip_serializing_if = "JsonList::is_empty")]
     ids: JsonList<Option<u64>, MAX_TENSORS>,
+    /// In hexadecimal digits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tree: Option<String>,
     hash: String,
     chunk_size: usize,
 }
@@ -51,13 +56,24 @@ pub(super) fn is_reserved(key: &str) -> bool {
 
 fn write_hex(digits: &mut [u8], checksum: u64) {
     for (power, digit) in digits[..DIGITS].iter_mut().rev().enumerate() {
-        *digit = b"0123456789abcdef"[(checksum >> (4 * power) & 15) as usize];
+        *digit = HEX_DIGITS[(checksum >> (4 * power) & 15) as usize];
     }
 }
 
 fn read_hex(digits: &[u8]) -> Option<u64> {
     let add = |checksum: u64, &digit: &u8| Some(checksum << 4 | u64::from(char::from(digit).to_digit(16)?));
     digits.iter().try_fold(0, add).filter(|_| digits.len() == DIGITS)
+}
+
+fn bytes_to_hex(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.map(|digit| char::from(HEX_DIGITS[usize::from(digit)])).collect()
+}
+
+fn bytes_from_hex(digits: &str) -> Option<Vec<u8>> {
+    let (pairs, []) = digits.as_bytes().as_chunks() else { return None };
+    let digit = |digit: u8| char::from(digit).to_digit(16);
+    pairs.iter().map(|&[high, low]| Some((digit(high)? << 4 | digit(low)?) as u8)).collect()
 }
 
 /// Starts an index and its metadata, with zeros for `chunks` checksums, and returns where those lie.
@@ -86,10 +102,11 @@ pub(super) fn write(
         ),
         scalars: labels.scalars.iter().map(|(name, scalar)| (name, typed(scalar))).collect(),
         ids: JsonList(tensors.iter().filter(|_| has_ids).map(|tensor| tensor.id.map(|id| id.0)).collect()),
+        tree: labels.tree.as_deref().map(bytes_to_hex),
         hash: HASH.into(),
         chunk_size: CHUNK,
     };
-    head.extend([START, &[b'0'; DIGITS], format!("\",\"{RECORD}\":").as_bytes()].concat());
+    head.extend([START, &[b'0'; DIGITS], format!("\",\"{}\":", record_key(labels)).as_bytes()].concat());
     serde_json::to_writer(&mut *head, &serde_json::to_string(&record)?)?;
     head.extend(format!(",\"{CHECKSUMS_KEY}\":\"").bytes());
     let checksums_at = head.len();
@@ -136,14 +153,16 @@ fn invalid(why: impl std::fmt::Display) -> Error {
 /// Without an `index_checksum`, another program wrote the file.
 pub(super) fn apply(index: &mut Index, index_checksum: Option<u64>) -> Result<()> {
     let metadata = &mut index.labels.metadata;
+    let version = if metadata.contains_key(RECORD) { RECORD } else { TREE_RECORD };
     let (text, checksums, _) =
-        (metadata.remove(RECORD), metadata.remove(CHECKSUMS_KEY), metadata.remove(INDEX_CHECKSUM_KEY));
+        (metadata.remove(version), metadata.remove(CHECKSUMS_KEY), metadata.remove(INDEX_CHECKSUM_KEY));
     if let Some(key) = metadata.keys().find(|key| is_reserved(key)) {
         return Err(err!(Format, "the file has the record {key:?}").with_remedy(UPGRADE));
     }
     let Some(text) = text else { return if index_checksum.is_some() { Err(invalid("it is missing")) } else { Ok(()) } };
     let record: JsonRecord<'_> = serde_json::from_str(&text).map_err(|error| parse_error(error, invalid))?;
 
+    index.tree = tree_of(version, record.tree.as_deref().and_then(bytes_from_hex))?;
     index.labels.layout = LayoutMap { whole: Some(record.layout.parse().map_err(invalid)?), paths: BTreeMap::new() };
     for (JsonStr(path), layout) in record.layout_exceptions.0 {
         index.labels.layout.paths.insert(path.into(), layout.parse().map_err(invalid)?);

@@ -134,6 +134,11 @@ impl Index {
                 "shard {file:?} has another layout than those before it, so it belongs to another checkpoint"
             );
         }
+        if let Some(tree) = shard.tree.take()
+            && self.tree.replace(tree).is_some()
+        {
+            bail!(Format, "shard {file:?} has a tree, as one before it does, so it belongs to another checkpoint");
+        }
         own.layout.whole = other.layout.whole;
         own.layout.paths.append(&mut other.layout.paths);
         let mut replaced = |key: &str, old: &str| {

@@ -158,6 +158,8 @@ pub(super) fn about(py: Python<'_>, error: PyErr, subject: &str) -> PyErr {
         type_error(message)
     } else if error.is_instance_of::<PyBufferError>(py) {
         return PyBufferError::new_err(message);
+    } else if class(py, "LimitError").is_ok_and(|limit| error.is_instance(py, &limit)) {
+        Error::Limit(message).into()
     } else if error.is_instance_of::<PyValueError>(py) {
         value_error(message)
     } else {

@@ -54,7 +54,7 @@ impl PyContents {
         let metadata = labels::strings("metadata", metadata)?.into_iter().collect();
         Ok(Self(Contents::labelled(
             snapshots,
-            Labels { metadata, scalars: labels::scalars(scalars)?, layout: layout.unwrap_or_default() },
+            Labels { metadata, scalars: labels::scalars(scalars)?, layout: layout.unwrap_or_default(), tree: None },
         )?))
     }
 }
@@ -79,7 +79,7 @@ fn with_advice(error: PyErr, value: &Bound<'_, PyAny>) -> PyErr {
     let advice = match value {
         _ if value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>() => "numbers go in scalars=",
         _ if value.is_instance_of::<PyString>() => "text goes in metadata=",
-        _ if value.is_instance_of::<PyDict>() => "a state is flat, so join the names with dots",
+        _ if value.is_instance_of::<PyDict>() => "a state is flat, so join the names with dots, or use save_tree",
         _ => return error,
     };
     type_error(format!("{}; {advice}", error.value(value.py())))

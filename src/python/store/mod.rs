@@ -11,4 +11,6 @@ mod remote;
 pub(super) mod report;
 pub(super) mod safetensors;
 pub(super) mod snapshot;
+pub(super) mod steps;
 mod tools;
+pub(super) mod tree;

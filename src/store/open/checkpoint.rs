@@ -5,7 +5,8 @@ use core::fmt::Display;
 use core::sync::atomic::AtomicBool;
 
 use crate::error::{Remedy, Result, err};
-use crate::formats::{self, Codec, Entry, Index};
+use crate::formats::tree::Node;
+use crate::formats::{self, Codec, Entry, Ignored, Index};
 use crate::io::{Folder, PassedCrcs, Source};
 use crate::parallel::ForkSafeLock;
 use crate::prelude::*;
@@ -41,6 +42,8 @@ pub(crate) struct Checkpoint {
     pub index: Index,
     /// Whether the index was checked against its checksum.
     pub verified: bool,
+    /// Whether the tree of a pickle was asked for.
+    pub is_nested: bool,
     /// The bases that have matched their CRC, so that reading another part of one needs no pass over the whole.
     pub verified_bases: Arc<PassedCrcs>,
     /// Whether its files have matched the hashes that name them in Hugging Face's cache, or have none.
@@ -61,22 +64,24 @@ pub(crate) fn stored_dtype(entry: &Entry) -> DType {
 }
 
 impl Checkpoint {
-    pub fn open(root: Arc<Source>, folder: Option<Arc<dyn Folder>>, verify: bool) -> Result<Self> {
-        let index = formats::read_index(&root, folder.as_deref(), verify)?;
+    pub fn open(root: Arc<Source>, folder: Option<Arc<dyn Folder>>, verify: bool, nested: bool) -> Result<Self> {
+        let read = if nested { formats::read_nested_index } else { formats::read_index };
+        let index = read(&root, folder.as_deref(), verify)?;
         Ok(Self {
             root,
             folder,
             index,
             verified: verify,
+            is_nested: nested,
             verified_bases: Arc::default(),
             has_matched_names: AtomicBool::new(false),
             decodings: ForkSafeLock::default(),
         })
     }
 
-    /// The same with its index checked.
-    pub fn reopen(&self) -> Result<Self> {
-        Self::open(self.root.clone(), self.folder.clone(), true)
+    /// The same files, with their index read anew.
+    pub fn reopen(&self, verify: bool, nested: bool) -> Result<Self> {
+        Self::open(self.root.clone(), self.folder.clone(), verify, nested)
     }
 
     /// The lazy tensor that all views of a decoded base share, so that a load decodes it once.
@@ -90,6 +95,16 @@ impl Checkpoint {
 
     pub fn name(&self) -> impl Display + Copy + use<'_> {
         self.root.name()
+    }
+
+    /// The nesting that the checkpoint has, if any.
+    pub fn tree(&self) -> Result<Option<Node>> {
+        self.index.root().map_err(|error| error.about_file(self.name()))
+    }
+
+    /// All that a flat load leaves out.
+    pub fn left_out(&self) -> Result<Vec<Ignored>> {
+        self.index.left_out().map_err(|error| error.about_file(self.name()))
     }
 
     /// Whether the entry at `position` is to be used where it lies, as `dtype`.

@@ -37,11 +37,11 @@ pub(crate) fn split_key(key: &str) -> (&str, &str) {
 type Found = (Source, Arc<dyn Folder>);
 
 /// Opens what `find` gives, and tries again if a save replaced it meanwhile, since that removes the old shards.
-pub(super) fn open_with_retries(find: impl Fn() -> Result<Found>, verify: bool) -> Result<Checkpoint> {
+pub(super) fn open_with_retries(find: impl Fn() -> Result<Found>, verify: bool, nested: bool) -> Result<Checkpoint> {
     let (mut found, mut attempts) = (find()?, 1);
     loop {
         let root = Arc::new(found.0);
-        let error = match Checkpoint::open(root.clone(), Some(found.1), verify) {
+        let error = match Checkpoint::open(root.clone(), Some(found.1), verify, nested) {
             Err(error)
                 if matches!(error.plain(), Error::Io { .. } | Error::Format(_))
                     && attempts < ATTEMPTS

@@ -60,10 +60,10 @@ impl Location {
     pub fn open(&self, options: &Options, verify: bool) -> Result<Checkpoint> {
         let source = match self {
             #[cfg(feature = "std")]
-            Self::File(path) => return open_with_retries(|| find_file(path, options), verify),
+            Self::File(path) => return open_with_retries(|| find_file(path, options), verify, options.nested),
             #[cfg(feature = "std")]
             Self::Remote(bucket, key) => {
-                return open_with_retries(|| find_object(bucket, key, options), verify);
+                return open_with_retries(|| find_object(bucket, key, options), verify, options.nested);
             }
             #[cfg(feature = "std")]
             Self::Zip(archive, member) => Arc::new(Source::open_zip_member(archive, member)?),
@@ -74,7 +74,7 @@ impl Location {
         };
         match options.folder_option() {
             Some(option) => Err(not_a_folder(option).about_file(source.name())),
-            None => Checkpoint::open(source, None, verify),
+            None => Checkpoint::open(source, None, verify, options.nested),
         }
     }
 }

@@ -52,16 +52,21 @@ pub(crate) fn split_into_shards(
         return Err(err!(Limit, "{} shards are more than the limit of {MAX_SHARDS}", groups.len())
             .with_remedy(Remedy::RaiseShardSize));
     }
-    let contents = |positions: Vec<usize>| {
+    let contents = |(number, positions): (usize, Vec<usize>)| {
         let snapshots: Vec<_> = positions.iter().map(|&position| snapshots[position].clone()).collect();
         let layout = layout_of(&snapshots, labels.layout.whole.unwrap_or_default());
         ShardContents {
             positions,
             snapshots,
-            labels: Labels { layout, metadata: labels.metadata.clone(), scalars: labels.scalars.clone() },
+            labels: Labels {
+                layout,
+                metadata: labels.metadata.clone(),
+                scalars: labels.scalars.clone(),
+                tree: labels.tree.clone().filter(|_| number == 0),
+            },
         }
     };
-    Ok(groups.into_iter().map(contents).collect())
+    Ok(groups.into_iter().enumerate().map(contents).collect())
 }
 
 impl ShardContents {

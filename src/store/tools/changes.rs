@@ -140,8 +140,8 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// Notes the stored tensors that nothing is made of, and the objects that are not read at all.
-    pub fn note_left_out(&mut self) {
+    /// Notes the stored tensors that nothing is made of, and the `others` that the target will lack.
+    pub fn note_left_out(&mut self, others: &[Ignored]) {
         let index = &self.listing.checkpoint.index;
         let used: HashSet<_> = self.changes.iter().flat_map(|change| change.sources.clone()).collect();
         for name in index.order().iter().map(|&position| index.name(index.entry(position))) {
@@ -149,7 +149,7 @@ impl<'a> Ledger<'a> {
                 self.note(name, "left out".into());
             }
         }
-        for Ignored { name, kind, .. } in &index.ignored {
+        for Ignored { name, kind, .. } in others {
             self.note(name, format!("left out, being {kind}"));
         }
     }

@@ -38,6 +38,9 @@ impl Store {
     /// Streams the tensors of `source` into this store.
     pub(crate) fn convert(&mut self, source: &Self, options: &ConvertOptions) -> Result<(Vec<Change>, Saved)> {
         float_dtype(options.dtype)?;
+        let keeps_names = options.layout.is_none_or(|layout| layout == Layout::PyTorch);
+        let kept = keeps_names.then(|| source.tree_to_convert()).transpose()?.flatten();
+        let source = kept.as_ref().map_or(source, |kept| &kept.source);
         let (mut contents, listing) = (source.contents()?, source.listing()?);
         listing.mark_quant_parts(&mut contents.snapshots);
         let mut ledger = Ledger::new(&listing, contents.snapshots.clone());
@@ -90,7 +93,11 @@ impl Store {
             listing.checkpoint.check_names()?;
         }
         ledger.note_storage(&contents.snapshots, format, contents.labels.layout.whole);
-        ledger.note_left_out();
+        match &kept {
+            Some(kept) => ledger.note_left_out(&kept.left_out),
+            None => ledger.note_left_out(&source.left_out_of_flat()?),
+        }
+        contents.labels.tree = kept.as_ref().map(|kept| kept.root.encode().into());
         ledger.carry_labels(&mut contents.labels, self, format);
         let (snapshots, labels) = self.prepare(contents)?;
         let (mut saved, losses) = self.write_with_losses(&snapshots, labels)?;

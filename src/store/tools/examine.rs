@@ -64,8 +64,8 @@ impl Store {
     /// By name, the literals of what the file holds and no load gives. A name that stands for several things has none.
     pub(crate) fn ignored_literals(&self) -> Result<BTreeMap<String, Option<String>>> {
         let mut literals = BTreeMap::new();
-        for one in &self.listing()?.checkpoint.index.ignored {
-            literals.entry(one.name.clone()).and_modify(|known| *known = None).or_insert_with(|| one.literal.clone());
+        for one in self.listing()?.checkpoint.left_out()? {
+            literals.entry(one.name).and_modify(|known| *known = None).or_insert(one.literal);
         }
         Ok(literals)
     }

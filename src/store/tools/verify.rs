@@ -73,7 +73,7 @@ impl Checkpoint {
                 return Err(err!(Format, "{reason}").about_tensor(index.name(entry)).about_file(self.name()));
             }
         }
-        Ok(result)
+        self.tree().map(|_| result)
     }
 
     /// Checks the members of zip archives that hold none of the `checked` entries, such as an unreadable tensor's storage.

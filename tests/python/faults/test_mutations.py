@@ -3,6 +3,7 @@
 import contextlib
 import io
 import random
+import warnings
 
 import pytest
 
@@ -42,6 +43,9 @@ def test_a_mutated_file_gives_a_fatwood_error_or_usable_tensors(parser, tmp_path
         except (fw.Error, OSError):
             continue
         opened += 1
+        with contextlib.suppress(fw.Error), warnings.catch_warnings(action="ignore"):
+            if all(snapshot.data_len < 1 << 20 for snapshot in store.values()):
+                fw.load_tree(store, key=choices.choice([None, None, "args", "list.1"]))
         for snapshot in list(store.get_all_snapshots().values())[:8]:
             with contextlib.suppress(fw.Error):
                 if snapshot.data_len < 1 << 20:

@@ -7,7 +7,10 @@ import os
 import subprocess
 import sys
 import textwrap
+from argparse import Namespace
+from collections import deque
 from pathlib import Path
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -73,6 +76,31 @@ def assert_same_state(found, expected):
     assert list(found) == list(expected)
     for name, tensor in expected.items():
         assert_same(found[name], tensor)
+
+
+def assert_same_tree(found, expected, path="<root>"):
+    """The same types, order, attributes and bits throughout."""
+    assert type(found) is type(expected), path
+    if hasattr(expected, "untyped_storage"):
+        traits = [(one.dtype, one.shape, one.device, one.requires_grad) for one in (found, expected)]
+        assert traits[0] == traits[1], path
+        uint8 = sys.modules["torch"].uint8
+        assert_same(*(one.detach().clone().reshape(-1).view(uint8) for one in (found, expected)))
+    elif hasattr(expected, "__array__") or isinstance(expected, float | complex):
+        assert_same(found, expected)
+        assert getattr(found, "requires_grad", None) == getattr(expected, "requires_grad", None), path
+    elif isinstance(expected, dict):
+        assert_same_tree(list(found), list(expected), f"the keys of {path}")
+        for (key, value), own in zip(expected.items(), found.values(), strict=True):
+            assert_same_tree(own, value, f"{path}[{key!r}]")
+    elif isinstance(expected, list | tuple | deque):
+        for position, (own, item) in enumerate(zip(found, expected, strict=True)):
+            assert_same_tree(own, item, f"{path}[{position}]")
+    elif not isinstance(expected, Namespace | SimpleNamespace):
+        assert found == expected, path
+    for name in ("__dict__", "default_factory", "maxlen", "persistent"):
+        if hasattr(expected, name) and not isinstance(expected, type | Path):
+            assert_same_tree(getattr(found, name), getattr(expected, name), f"{path}.{name}")
 
 
 def written(save, *arguments, **arrays):

@@ -1,4 +1,10 @@
-"""What the files in `tests/golden` hold. None of it is random."""
+"""What the files in `tests/golden` hold. None of it is random. `python -m support.golden FOLDER` writes the trees."""
+
+import sys
+from argparse import Namespace
+from collections import Counter, OrderedDict, defaultdict, deque
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -46,3 +52,46 @@ def files():
 
 def pickled():
     return [fw.Parameter(fw.tensor(GRID)), fw.Buffer(fw.arange(4, dtype="uint8").view("float8_e5m2"), persistent=False)]
+
+
+def plain_values():
+    """One of each kind of value that both a tree and a pickle hold."""
+    versioned = OrderedDict(b=1, a=2)
+    versioned._metadata = OrderedDict({"": {"version": 1}})
+    return {
+        "constants": [None, True, False, "", "é\0\n", "lone \ud800", b"", b"\0\xff", bytearray(b"\x80"), bytearray()],
+        "integers": [0, -1, 2**31, 2**63 - 1, -(2**63), 2**63, 2**64, -(2**63) - 1, 2**127, -(2**127), 7**200],
+        "floats": (0.1, -0.0, 5e-324, float("inf"), float("-inf"), float("nan"), complex(-0.0, 2)),
+        "keys": {1: "int", "1": "str", 1.5: "float", None: "none", (1, "a"): "tuple", b"1": "bytes", "a.b": 0, "": 0},
+        "bools": {True: "bool", "True": "str", 2**70: "huge", frozenset([1]): "set"},
+        "empty": [[], (), {}, set(), frozenset(), OrderedDict(), Counter(), deque(), Namespace()],
+        "sets": [{"a", "b", 3, (4, 5)}, frozenset([1.5, None])],
+        "dicts": [versioned, Counter({30: 1, 10: 2}), defaultdict(list, a=[1]), defaultdict(int), defaultdict(None, a=1)],
+        "others": [deque([1, 2], 5), range(1, 9, 2), slice(None, 3), Path("runs/a")],
+        "arguments": [Namespace(rate=0.1, mean=GRID[0]), SimpleNamespace(depth=3)],
+        "numpy": [np.float32(0.1), np.float64(0.1), np.uint64(2**64 - 1), np.bool_(True), np.str_("é"), np.dtype("i2")],
+        "arrays": [GRID, GRID.T, np.array(1.5), np.zeros((0, 2), np.int8)],
+    }  # fmt: skip
+
+
+def tree():
+    tied = fw.tensor(GRID + 1)
+    return plain_values() | {
+        "model": fw.StateDict({"embedding.weight": tied, "head.weight": tied}, scalars={"step": 1}),
+        "state": {0: {"step": fw.tensor(3.0)}, "0": {"step": fw.tensor(4.0)}},
+        "own": [fw.Buffer(fw.arange(2), persistent=False), fw.bfloat16, fw.Device("cpu"), fw.Size([2, 3])],
+        "complex": np.array([1 + 2j, 3j]),
+    }
+
+
+TREES = {
+    "tree.bpk": {},
+    "tree.safetensors": {},
+    "shards/tree.bpk": {"max_shard_size": 250},
+    "shards/tree.safetensors": {"max_shard_size": 250},
+}
+
+if __name__ == "__main__":
+    Path(sys.argv[1], "shards").mkdir(parents=True)
+    for name, options in TREES.items():
+        fw.save_tree(tree(), Path(sys.argv[1], name), **options)

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import io
 import json
 import struct
 import sys
@@ -30,13 +31,23 @@ def _state():
     }
 
 
+def _tree(format):
+    tree = {"w": normal(2, 3).T, 1: [np.array(1j), (None, 2**70, 0.5)], "c": collections.Counter("ab"), b"s": {True}}
+    fw.save_tree(tree, file := io.BytesIO(), format=format)
+    return file.getvalue()
+
+
 def burnpack():
     quantized = {
         "q8": fw.tensor(normal(4, 8)).quantize(block=4),
         "q4": fw.tensor(normal(4, 8)).quantize(4, burn="0.22"),
     }
     ours = to_bytes(_state() | quantized, scalars={"step": 1, "loss": 0.5}, bool_store="u32")
-    return [ours, *(path.read_bytes() for path in sorted(FIXTURES.glob("*/*.bpk")) if path.stat().st_size < 20_000)]
+    return [
+        ours,
+        _tree("burnpack"),
+        *(path.read_bytes() for path in sorted(FIXTURES.glob("*/*.bpk")) if path.stat().st_size < 20_000),
+    ]
 
 
 def safetensors():
@@ -44,7 +55,7 @@ def safetensors():
     with tempfile.TemporaryDirectory() as folder:
         save_file(_state(), path := Path(folder, "padded"))
         padded = path.read_bytes()
-    return [*(to_bytes(state, format="safetensors", scalars={"step": 1}) for state in (_state(), odd)), padded]
+    return [*(to_bytes(state, format="safetensors", scalars={"step": 1}) for state in (_state(), odd)), padded, _tree("safetensors")]
 
 
 def pickle():

@@ -38,6 +38,7 @@ impl Index {
             checksums: Vec::new(),
             labels: Labels::default(),
             has_empty_metadata: false,
+            tree: None,
             ignored: Vec::new(),
             absent: Vec::new(),
         }

@@ -1,6 +1,7 @@
 //! What a file records beside its tensors.
 
 use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
 
 use super::LayoutMap;
 use crate::prelude::*;
@@ -12,9 +13,16 @@ pub(crate) struct Labels {
     pub metadata: BTreeMap<String, String>,
     pub scalars: BTreeMap<String, Scalar>,
     pub layout: LayoutMap,
+    /// The encoded tree that a save is to write. Readers leave it out, so that no flat copy of a file carries it along.
+    pub tree: Option<Arc<[u8]>>,
 }
 
 impl Labels {
+    /// Whether the metadata or the scalars have `key`.
+    pub fn has(&self, key: &str) -> bool {
+        self.metadata.contains_key(key) || self.scalars.contains_key(key)
+    }
+
     /// Moves the metadata's `format` to a key that no reader heeds, and returns that.
     pub fn set_format_aside(&mut self) -> Option<String> {
         let (label, mut key) = (self.metadata.remove("format")?, String::from("source_format"));
@@ -26,7 +34,8 @@ impl Labels {
     }
 }
 
-/// Something in a file that no load gives.
+/// Something in a file that no flat load gives.
+#[derive(Clone)]
 pub(crate) struct Ignored {
     pub name: String,
     /// Its type, or what else is known of it.
@@ -36,13 +45,13 @@ pub(crate) struct Ignored {
     pub literal: Option<String>,
 }
 
-#[cfg(feature = "std")]
 impl Ignored {
     pub fn unread(name: impl Into<String>, kind: impl Into<String>) -> Self {
         Self { name: name.into(), kind: kind.into(), literal: None }
     }
 
     /// One whose value is `text`. A long one stands by its hash.
+    #[cfg(feature = "std")]
     pub fn with_text(name: impl Into<String>, kind: impl Into<String>, text: &str) -> Self {
         const MAX_SHOWN: usize = 60;
         let literal = match text.len() <= MAX_SHOWN && !text.contains(char::is_control) {

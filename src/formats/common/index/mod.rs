@@ -25,6 +25,7 @@ pub(crate) use labels::{Ignored, Labels};
 use alloc::sync::Arc;
 
 use crate::formats::Format;
+use crate::formats::tree::Tree;
 use crate::io::{Checksums, Source};
 use crate::prelude::*;
 
@@ -60,7 +61,9 @@ pub(crate) struct Index {
     /// Whether a safetensors file has a map of metadata with nothing in it, which its library tells from none.
     #[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only `fatwood.safetensors` asks"))]
     pub has_empty_metadata: bool,
-    /// All that the file holds, and that is neither a tensor nor a label.
+    /// The nesting around the tensors. A pickle gives it only to [`read_nested_index`](crate::formats::read_nested_index).
+    pub tree: Option<Tree>,
+    /// All that the file holds, and that is neither a tensor nor a label. It need not repeat what the tree has.
     pub ignored: Vec<Ignored>,
     /// The tensors that an index of shards lists and their shards lack. Each has an unreadable entry.
     pub absent: Vec<String>,

@@ -28,7 +28,7 @@ impl ciborium_io::Write for VecOutput<'_> {
 }
 
 impl CborWriter {
-    fn header(&mut self, header: Header) -> &mut Self {
+    pub fn header(&mut self, header: Header) -> &mut Self {
         let Ok(()) = Encoder::from(VecOutput(&mut self.0)).push(header);
         self
     }
@@ -76,6 +76,10 @@ impl CborWriter {
     #[inline]
     pub fn str(&mut self, text: &str) -> &mut Self {
         self.numbered(TEXT, text.len() as u64).raw(text.as_bytes())
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.header(Header::Bytes(Some(bytes.len()))).raw(bytes)
     }
 
     /// A byte string of `len` zeros, to be filled in later.

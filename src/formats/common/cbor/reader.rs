@@ -51,7 +51,7 @@ impl<'a> CborReader<'a> {
 
     /// Takes the next header, and gives what `accept` makes of it. `expected` names the accepted type in errors.
     #[inline(never)]
-    pub(super) fn header<T>(&mut self, expected: &str, accept: impl FnOnce(Header) -> Option<T>) -> Result<T> {
+    pub fn header<T>(&mut self, expected: &str, accept: impl FnOnce(Header) -> Option<T>) -> Result<T> {
         let mut decoder = Decoder::from(SliceInput(self.rest));
         match decoder.pull().map(accept) {
             Ok(Some(value)) => {

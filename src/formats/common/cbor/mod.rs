@@ -11,9 +11,9 @@ mod notation;
 mod reader;
 mod writer;
 
-pub(super) use notation::diagnostic_notation;
-pub(super) use reader::CborReader;
-pub(super) use writer::CborWriter;
+pub(in crate::formats) use notation::diagnostic_notation;
+pub(in crate::formats) use reader::CborReader;
+pub(in crate::formats) use writer::CborWriter;
 
 // The top three bits of a header's first byte.
 const UNSIGNED: u8 = 0x00;

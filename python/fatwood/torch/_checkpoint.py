@@ -1,0 +1,79 @@
+"""`save` and `load`, in place of `torch.save` and `torch.load`."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from fatwood import _store
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from fatwood._typing import Format, Path, Progress, Source, Writable
+    from fatwood.torch._values import MapLocation
+
+
+def save(
+    obj: object,
+    path: Path | Writable,
+    *,
+    metadata: Mapping[str, str] | None = None,
+    overwrite: bool = True,
+    durable: bool = True,
+    format: Format | None = None,
+    max_shard_size: int | str | None = None,
+    progress: Progress | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    pickle_protocol: int | None = None,
+    _use_new_zipfile_serialization: bool = True,
+) -> None:
+    """`torch.save` without pickle: it takes what `fatwood.save_tree` does, and replaces the file, all or nothing.
+
+    The file has just the name that you give. It is Burnpack if that ends in `.bpk`, and otherwise safetensors, so read
+    it with `fatwood.torch.load`. The last two arguments are torch's, and change nothing.
+    """
+    from fatwood._tree.functions import write
+
+    is_burnpack = isinstance(path, str | os.PathLike) and os.fsdecode(path).lower().endswith(".bpk")
+    options = {
+        "metadata": metadata,
+        "overwrite": overwrite,
+        "durable": durable,
+        "format": format or ("burnpack" if is_burnpack else "safetensors"),
+        "auto_extension": False,
+        "max_shard_size": max_shard_size,
+        "progress": progress,
+        "storage_options": storage_options,
+    }
+    write(obj, path, options, torch_prefix="")
+
+
+def load(
+    source: Source,
+    map_location: MapLocation = None,
+    *,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+    key: str | None = None,
+    verify: bool | None = None,
+    progress: Progress | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Any:
+    """`torch.load` for any checkpoint: `fatwood.load_tree`, with torch's tensors on the devices that they had.
+
+    Nothing in the file is executed, whatever `weights_only` says. Tensors are checked and read into their own memory.
+    With `mmap` they are mapped instead, and checked only with `verify=True`. `key` is the dotted path of one branch.
+    """
+    from fatwood._tree.build import Builder
+    from fatwood.torch._values import TorchBuilder
+
+    options = {
+        "key": key,
+        "zero_copy": None if mmap else False,
+        "verify": verify,
+        "progress": progress,
+        "storage_options": storage_options,
+    }
+    builder = Builder(torch=TorchBuilder(map_location))
+    return builder.load(_store.for_source(source, options).reading_quantized())

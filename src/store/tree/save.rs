@@ -1,0 +1,102 @@
+//! From a walk over nested state to the contents of a save.
+
+use crate::error::{Result, err};
+use crate::formats::tree::{Node, TensorRef, TreePath, UniqueNames, too_deep};
+use crate::formats::{Format, Labels};
+use crate::limits::{MAX_INDEX_BYTES, MAX_NESTING, MAX_TREE_VALUES};
+use crate::store::save::Contents;
+use crate::store::{Store, TensorSnapshot};
+use crate::{DType, Remedy, Tensor};
+
+/// What a tensor or an object adds to the values of an encoded tree at most, beside its value and its state.
+const VALUES_OF_OBJECT: usize = 12;
+
+/// Names the tensors that a walk finds, and keeps the walk within the limits that a load has.
+pub(crate) struct TreeBuilder {
+    format: Format,
+    pub path: TreePath,
+    /// The identities of the containers that the walk is inside.
+    ancestors: Vec<usize>,
+    names: UniqueNames,
+    snapshots: Vec<TensorSnapshot>,
+    values: usize,
+    bytes: usize,
+}
+
+impl TreeBuilder {
+    pub fn new(store: &Store) -> Result<Self> {
+        let (format, mut names) = (store.save_format()?, UniqueNames::default());
+        // Safetensors keeps this name for itself. Every format avoids it, so that any tree can be converted.
+        names.claim("__metadata__");
+        let (path, ancestors, snapshots) = Default::default();
+        Ok(Self { format, path, ancestors, names, snapshots, values: 0, bytes: 0 })
+    }
+
+    /// Goes into the container that `identity` tells from all others.
+    pub fn enter(&mut self, identity: usize) -> Result<()> {
+        if self.ancestors.contains(&identity) {
+            return Err(err!(Value, "it contains itself, which a tree cannot"));
+        } else if self.ancestors.len() > MAX_NESTING {
+            return Err(too_deep());
+        }
+        self.ancestors.push(identity);
+        Ok(())
+    }
+
+    pub fn leave(&mut self) {
+        self.ancestors.pop();
+    }
+
+    /// Counts a finished `node`, without its parts. Containers that are shared can make a tree of any size.
+    pub fn count(&mut self, node: Node) -> Result<Node> {
+        let (values, bytes) = match &node {
+            Node::Text(text) => (1, text.len()),
+            Node::Bytes(bytes) => (1, bytes.len()),
+            Node::Tuple(_) => (3, 0),
+            Node::Tensor(tensor) => (VALUES_OF_OBJECT + tensor.dim_order.len(), 2 * tensor.name.len()),
+            Node::Object(_) | Node::Unreadable(_) => (VALUES_OF_OBJECT, 0),
+            Node::None | Node::Bool(_) | Node::Int(_) | Node::Float(_) | Node::List(_) | Node::Dict(_) => (1, 0),
+        };
+        (self.values, self.bytes) = (self.values + values, self.bytes + bytes);
+        for (count, limit, things) in [(self.values, MAX_TREE_VALUES, "values"), (self.bytes, MAX_INDEX_BYTES, "bytes")]
+        {
+            if count > limit {
+                let error = err!(Limit, "beside its tensors, the tree has more {things} than the limit of {limit}");
+                return Err(error.with_values(limit, count).with_remedy(Remedy::advice("keep bulk data in arrays")));
+            }
+        }
+        Ok(node)
+    }
+
+    /// Adds `tensor` under the current path. If the format lacks its dtype, it stores its parts or its bytes.
+    pub fn tensor(&mut self, tensor: &Tensor, class: &str, state: Node) -> Result<Node> {
+        let mut found = TensorRef::new(&self.names.claim(self.path.tensor_name()), class, state);
+        let (dtype, mut stored) = (tensor.dtype(), tensor.clone());
+        if dtype != DType::Quantized {
+            if !tensor.is_contiguous() {
+                found.keep_order_of(tensor.array_anywhere("a save")?.geometry());
+            }
+            if !self.format.holds(dtype) {
+                found.dtype = Some(dtype);
+                stored = match dtype.real_part().filter(|_| dtype.is_complex()) {
+                    Some(part) => tensor.unsqueeze(-1)?.view_dtype(part)?,
+                    None => tensor.view_dtype(DType::U8)?,
+                };
+            }
+        }
+        self.snapshots.push(TensorSnapshot::from_tensor(&found.name, &stored));
+        Ok(Node::Tensor(Box::new(found)))
+    }
+
+    /// Adds a tensor whose data is made only as it is written.
+    pub fn snapshot(&mut self, snapshot: &TensorSnapshot) -> Node {
+        let name = self.names.claim(self.path.tensor_name());
+        self.snapshots.push(snapshot.clone().with_path(&name));
+        Node::tensor(&name)
+    }
+
+    pub fn finish(self, root: &Node) -> Contents {
+        let labels = Labels { tree: Some(root.encode().into()), ..Labels::default() };
+        Contents { snapshots: self.snapshots, labels, ..Contents::default() }
+    }
+}
