@@ -17,6 +17,12 @@ impl FromPyObject<'_, '_> for Scalar {
         if let Ok(float) = object.cast::<PyFloat>() {
             return Ok(Self::Float(float.value()));
         }
+        // Extracting a bool looks up the name of the class, which would cost each integer as much as a small operation.
+        if object.is_exact_instance_of::<PyInt>()
+            && let Ok(integer) = object.extract()
+        {
+            return Ok(Self::Int(integer));
+        }
         if let Ok(flag) = object.extract() {
             return Ok(Self::Bool(flag));
         }
