@@ -1,8 +1,76 @@
 //! Writes an operation's result over its input.
 
 use crate::error::{Result, err};
-use crate::ops::kernel::{category, dense};
+use crate::ops::kernel::{ELEMENT_COST, Operand, TASK_LEN, category, dense};
+use crate::parallel;
 use crate::tensor::{Array, Role, Tensor};
+
+/// The most elements that [`update`] computes at a time. Their results are still in the cache when they are written.
+const BLOCK_LEN: usize = 2 * TASK_LEN;
+
+/// An operation on each element by itself, or on each with its partner in another operand.
+pub(crate) type Pointwise<'a> = dyn Fn(&Tensor, &Operand) -> Result<Array> + Sync + 'a;
+
+/// Writes `operation(target, other)` over `target`. Floats take a block at a time, and so no memory of their size.
+///
+/// # Safety
+///
+/// The caller guarantees that nothing else reads or writes the elements of `target` meanwhile.
+pub(crate) unsafe fn update(target: &Tensor, other: &Operand, operation: &Pointwise<'_>) -> Result<()> {
+    let Some(blocks) = blocks(target, other)? else {
+        // SAFETY: the caller guarantees exclusive use of these elements.
+        return unsafe { write_back(target, operation(target, other)?) };
+    };
+    // On floats, only dtypes and arguments can make an operation fail, so it then fails on every block.
+    parallel::uninterrupted(|| {
+        parallel::compute(blocks.into_iter(), target.numel() * ELEMENT_COST, |(): &mut (), (block, other)| {
+            // SAFETY: the caller guarantees that no one else uses the elements. The blocks do not overlap, and each
+            // reads no element of the target but its own.
+            unsafe { write_back(&block, operation(&block, &other)?) }
+        })
+    })
+}
+
+/// The parts of `target`, each with its part of `other`. `None` if it is small, or the whole result must come first.
+fn blocks(target: &Tensor, other: &Operand) -> Result<Option<Vec<(Tensor, Operand)>>> {
+    if target.numel() <= BLOCK_LEN || !target.dtype().is_float() {
+        return Ok(None);
+    }
+    let Ok(mut arrays) = dense(target).map(|array| vec![array]) else { return Ok(None) };
+    if let Operand::Tensor(tensor) = other {
+        let Ok(array) = dense(tensor) else { return Ok(None) };
+        let Ok(expanded) = array.broadcast(arrays[0].shape()) else { return Ok(None) };
+        let (own, others) = (arrays[0].addresses(), array.addresses());
+        if own.start < others.end && others.start < own.end && !expanded.is_same_view(&arrays[0]) {
+            return Ok(None);
+        }
+        // One without dimensions must stay so, since it counts less for the result's dtype.
+        arrays.extend((!array.shape().is_empty()).then_some(expanded));
+    }
+    if !arrays[0].is_assignable() {
+        return Ok(None);
+    }
+    // In the target's memory order, each block is a run of memory if the target has no gaps.
+    let order = arrays[0].geometry().memory_order();
+    let mut pending = vec![arrays.iter().map(|array| array.permuted(&order)).collect::<Result<Vec<_>>>()?];
+    let mut blocks = Vec::new();
+    while let Some(arrays) = pending.pop() {
+        let outermost = arrays[0].shape().iter().enumerate().find(|&(_, &extent)| extent > 1);
+        let Some((dim, &extent)) = outermost.filter(|_| arrays[0].numel() > BLOCK_LEN) else {
+            blocks.push((arrays[0].clone().into(), arrays.get(1).cloned().map_or_else(|| other.clone(), Into::into)));
+            continue;
+        };
+        for (start, len) in [(extent / 2, extent.div_ceil(2)), (0, extent / 2)] {
+            let half = |array: &Array| {
+                let mut geometry = array.geometry().clone();
+                geometry.stride_through(dim, start, len, 1);
+                array.view(geometry)
+            };
+            pending.push(arrays.iter().map(half).collect::<Result<_>>()?);
+        }
+    }
+    Ok(Some(blocks))
+}
 
 /// Writes `result` over `target`. A parameter or buffer whose memory is read-only gets new memory instead.
 ///

@@ -32,7 +32,7 @@ pub(super) mod internal {
     pub(crate) use super::binary::{Binary, binary, binary_table, logical};
     pub(crate) use super::compound::{add_product, add_quotient, isclose, lerp, logit, nan_to_num, round, with_alpha};
     pub(crate) use super::dropout::{alpha_dropout, check_probability, dropout, dropout_slices};
-    pub(crate) use super::in_place::{make_writable, write_back};
+    pub(crate) use super::in_place::{Pointwise, make_writable, update, write_back};
     pub(crate) use super::select::{clamp, masked_fill, triangle, where_cond};
     pub(crate) use super::unary::{Unary, unary, unary_table};
 }

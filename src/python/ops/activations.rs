@@ -3,15 +3,15 @@
 use pyo3::prelude::*;
 
 use super::functions;
-use super::operators::overwrite;
+use super::operators::{overwrite, update_each};
 use crate::Tensor;
 use crate::error::{Result, bail};
 use crate::ops::internal::{self as ops, Activation, Unary};
 use crate::tensor::Array;
 
-/// `result`, or with `inplace` the input after it has been written there.
-fn result_or_input(result: Array, input: &Tensor, inplace: bool) -> Result<Array> {
-    if inplace { overwrite(input, result).and_then(|()| input.array("it")) } else { Ok(result) }
+/// `function` of the input, or with `inplace` the input after that has been written there.
+fn activated(input: &Tensor, inplace: bool, function: &(dyn Fn(&Tensor) -> Result<Array> + Sync)) -> Result<Array> {
+    if inplace { update_each(input, function).and_then(|()| input.array("it")) } else { function(input) }
 }
 
 macro_rules! bind_activations {
@@ -32,7 +32,7 @@ macro_rules! bind_activations {
                 #[doc = $doc]
                 fn $name(input: Tensor $(, $argument: f64)*, inplace: bool)
                 [$($argument = $default,)* inplace = false] -> Array {
-                    result_or_input(ops::activate(Activation::$Variant { $($argument),* }, &input)?, &input, inplace)
+                    activated(&input, inplace, &|input| ops::activate(Activation::$Variant { $($argument),* }, input))
                 }
             )*
             $(
@@ -51,7 +51,7 @@ functions! {
 
     /// Each element, or zero where that is greater.
     fn relu(input: Tensor, inplace: bool) [inplace=false] -> Array {
-        result_or_input(ops::unary(Unary::Relu, &input)?, &input, inplace)
+        activated(&input, inplace, &|input| ops::unary(Unary::Relu, input))
     }
 
     /// Each element times the normal distribution's probability of less. `approximate` is "none" or "tanh".
@@ -70,7 +70,7 @@ functions! {
 
     /// Each element, or `value` where it is not greater than `threshold`.
     fn threshold(input: Tensor, threshold: f64, value: f64, inplace: bool) [threshold, value, inplace=false] -> Array {
-        result_or_input(ops::activate(Activation::Threshold { threshold, value }, &input)?, &input, inplace)
+        activated(&input, inplace, &|input| ops::activate(Activation::Threshold { threshold, value }, input))
     }
 
     /// The first half along `dim`, times the sigmoid of the second half.
@@ -119,7 +119,11 @@ fn if_training(
     drop: impl FnOnce(&Tensor, f64) -> Result<Array>,
 ) -> Result<Array> {
     ops::check_probability(p)?;
-    if training && p > 0.0 { result_or_input(drop(input, p)?, input, inplace) } else { input.array("it") }
+    match (training && p > 0.0, inplace) {
+        (true, true) => overwrite(input, drop(input, p)?).and_then(|()| input.array("it")),
+        (true, false) => drop(input, p),
+        (false, _) => input.array("it"),
+    }
 }
 
 /// How many dimensions come before the last `dims`: the channels, and perhaps a batch.

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 
 use super::arguments::Argument;
 use super::run;
-use crate::ops::internal::{self as ops, Binary, Operand, Unary, Update};
+use crate::ops::internal::{self as ops, Binary, Operand, Pointwise, Unary, Update};
 use crate::python::errors::type_error;
 use crate::python::tensor::{PyTensor, This};
 use crate::tensor::Array;
@@ -19,6 +19,17 @@ pub(super) fn overwrite(target: &Tensor, result: Array) -> Result<()> {
     // SAFETY: no slice of this memory is borrowed on this thread. As with NumPy, Python code must not use memory on
     // one thread while another writes to it.
     unsafe { ops::write_back(target, result) }
+}
+
+/// Writes `operation(target, other)` over `target`.
+fn update(target: &Tensor, other: &Operand, operation: &Pointwise<'_>) -> Result<()> {
+    // SAFETY: as in `overwrite`.
+    unsafe { ops::update(target, other, operation) }
+}
+
+/// Writes `function` of each element of `target` over it.
+pub(super) fn update_each(target: &Tensor, function: &(dyn Fn(&Tensor) -> Result<Array> + Sync)) -> Result<()> {
+    update(target, &0.into(), &|own, _| function(own))
 }
 
 /// Applies `update` to its target.
@@ -32,8 +43,29 @@ fn binary(py: Python<'_>, name: &str, operation: Binary, left: Operand, right: O
 }
 
 impl PyTensor {
-    fn in_place(&self, py: Python<'_>, name: &str, work: impl FnOnce(&Tensor) -> Result<Array> + Send) -> PyResult<()> {
-        run(py, name, self.0.nbytes(), || overwrite(&self.0, work(&self.0)?))
+    /// Writes `operation(self, other)` over the tensor.
+    pub(super) fn update(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        other: &Operand,
+        operation: &Pointwise<'_>,
+    ) -> PyResult<()> {
+        run(py, name, self.0.nbytes(), || update(&self.0, other, operation))
+    }
+
+    pub(super) fn binary_in_place(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        operation: Binary,
+        other: &Operand,
+    ) -> PyResult<()> {
+        self.update(py, name, other, &|own, other| ops::binary(operation, &own.into(), other))
+    }
+
+    pub(super) fn unary_in_place(&self, py: Python<'_>, name: &str, function: Unary) -> PyResult<()> {
+        run(py, name, self.0.nbytes(), || update_each(&self.0, &|own| ops::unary(function, own)))
     }
 
     /// Writes what `work` makes of the tensor over it, and returns the tensor.
@@ -42,7 +74,8 @@ impl PyTensor {
         name: &str,
         work: impl FnOnce(&Tensor) -> Result<Array> + Send,
     ) -> PyResult<This<'py>> {
-        this.get().in_place(this.py(), name, work).map(|()| this)
+        let own = &this.get().0;
+        run(this.py(), name, own.nbytes(), || overwrite(own, work(own)?)).map(|()| this)
     }
 
     fn unary(&self, py: Python<'_>, name: &str, function: Unary) -> PyResult<Array> {
@@ -67,8 +100,7 @@ macro_rules! bind_operators {
             }
 
             fn $in_place(&self, py: Python<'_>, other: Operand) -> PyResult<()> {
-                let name = concat!(stringify!($name), "_");
-                self.in_place(py, name, |own| ops::binary(Binary::$Variant, &own.into(), &other))
+                self.binary_in_place(py, concat!(stringify!($name), "_"), Binary::$Variant, &other)
             }
         )?)*)*}
     };
@@ -90,8 +122,7 @@ impl PyTensor {
     }
 
     fn __ipow__(&self, py: Python<'_>, other: Operand, modulus: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
-        let power = without_modulus(modulus)?;
-        self.in_place(py, "pow_", |own| ops::binary(power, &own.into(), &other))
+        self.binary_in_place(py, "pow_", without_modulus(modulus)?, &other)
     }
 
     fn __matmul__(&self, py: Python<'_>, other: Tensor) -> PyResult<Array> {

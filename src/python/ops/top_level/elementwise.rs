@@ -24,7 +24,7 @@ macro_rules! bind_unary {
         impl PyTensor {$($(
             /// The operation in place. It returns the tensor.
             fn $in_place(this: This<'_>) -> PyResult<This<'_>> {
-                Self::replaced(this, stringify!($in_place), |own| ops::unary(Unary::$Variant, own))
+                this.get().unary_in_place(this.py(), stringify!($in_place), Unary::$Variant).map(|()| this)
             }
         )?)*}
     };
@@ -47,30 +47,58 @@ macro_rules! bind_binary {
         impl PyTensor {$($(
             /// The operation in place. It returns the tensor.
             fn $in_place(this: This<'_>, $other: Operand) -> PyResult<This<'_>> {
-                Self::replaced(this, stringify!($in_place), |own| ops::binary(Binary::$Variant, &own.into(), &$other))
+                this.get().binary_in_place(this.py(), stringify!($in_place), Binary::$Variant, &$other).map(|()| this)
             }
         )?)*}
     };
 }
 ops::binary_table!(bind_binary);
 
-in_place_operations! {
-    register_in_place;
+operations! {
+    register_with_options;
 
     /// `input + alpha * other`.
-    fn add, add_(input: Operand, other: Operand, alpha: Scalar) [other, *, alpha=Scalar::Int(1)] {
+    fn add(input: Operand, other: Operand, alpha: Scalar) [other, *, alpha=Scalar::Int(1)] -> Array {
         ops::with_alpha(&input, &other, alpha, false)
     }
 
     /// `input - alpha * other`.
-    fn sub, sub_(input: Operand, other: Operand, alpha: Scalar) [other, *, alpha=Scalar::Int(1)] {
+    fn sub(input: Operand, other: Operand, alpha: Scalar) [other, *, alpha=Scalar::Int(1)] -> Array {
         ops::with_alpha(&input, &other, alpha, true)
     }
 
     /// `input / other`. `rounding_mode` is "floor" or "trunc" for a whole quotient.
-    fn div, div_(input: Operand, other: Operand, rounding_mode: Option<String>) [other, *, rounding_mode=None] {
+    fn div(input: Operand, other: Operand, rounding_mode: Option<String>) [other, *, rounding_mode=None] -> Array {
         ops::binary(division(rounding_mode.as_deref())?, &input, &other)
     }
+}
+
+#[pymethods]
+impl PyTensor {
+    /// The operation in place. It returns the tensor.
+    #[pyo3(signature = (other, *, alpha=Scalar::Int(1)))]
+    fn add_(this: This<'_>, other: Operand, alpha: Scalar) -> PyResult<This<'_>> {
+        let add = |own: &Tensor, other: &Operand| ops::with_alpha(&own.into(), other, alpha, false);
+        this.get().update(this.py(), "add_", &other, &add).map(|()| this)
+    }
+
+    /// The operation in place. It returns the tensor.
+    #[pyo3(signature = (other, *, alpha=Scalar::Int(1)))]
+    fn sub_(this: This<'_>, other: Operand, alpha: Scalar) -> PyResult<This<'_>> {
+        let sub = |own: &Tensor, other: &Operand| ops::with_alpha(&own.into(), other, alpha, true);
+        this.get().update(this.py(), "sub_", &other, &sub).map(|()| this)
+    }
+
+    /// The operation in place. It returns the tensor.
+    #[pyo3(signature = (other, *, rounding_mode=None))]
+    fn div_(this: This<'_>, other: Operand, rounding_mode: Option<String>) -> PyResult<This<'_>> {
+        let div = |own: &Tensor, other: &Operand| ops::binary(division(rounding_mode.as_deref())?, &own.into(), other);
+        this.get().update(this.py(), "div_", &other, &div).map(|()| this)
+    }
+}
+
+in_place_operations! {
+    register_in_place;
 
     /// `input + value * tensor1 * tensor2`.
     fn addcmul, addcmul_(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar)

@@ -26,6 +26,7 @@ pub(super) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
         elementwise::register_in_place,
         elementwise::register_plain,
         elementwise::register_unary,
+        elementwise::register_with_options,
         factories::register,
         indexing::register,
         indexing::register_in_place,
