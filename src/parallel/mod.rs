@@ -13,11 +13,11 @@ use serial as platform;
 #[cfg(feature = "std")]
 use threaded as platform;
 
-#[cfg(feature = "std")]
-pub(crate) use platform::threads_for;
 pub(crate) use platform::{
     ForkSafeLock, Mutex, OnceLock, check_interrupt, compute, for_each, lock, poll_interrupt, uninterrupted, without_gil,
 };
+#[cfg(feature = "std")]
+pub(crate) use platform::{IDLE_WORK, threads_for};
 #[cfg(feature = "python")]
 pub(crate) use platform::{INTERRUPT, RELEASE_GIL};
 #[cfg(feature = "cuda")]

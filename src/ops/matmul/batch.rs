@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::lookahead;
 use super::matrix::Matrix;
 use crate::error::Result;
 use crate::ops::kernel::SliceReader;
@@ -88,6 +89,14 @@ impl MatrixBatch {
         match &self.source {
             MatrixData::Quantized(decoder) if self.strides() == [1, depth as isize] => decoder.packed_rows(depth),
             MatrixData::Quantized(_) | MatrixData::Dense(_) => None,
+        }
+    }
+
+    /// Tells [`lookahead`] that these elements, which later calls will read again, are about to be read.
+    pub fn note_read(&self) {
+        match &self.source {
+            MatrixData::Dense(array) => lookahead::note(array.addresses()),
+            MatrixData::Quantized(decoder) => decoder.addresses().into_iter().for_each(lookahead::note),
         }
     }
 

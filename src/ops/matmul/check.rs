@@ -10,7 +10,7 @@ pub(crate) fn weight_matrices(weight: &Tensor) -> Result<MatrixBatch> {
     if weight.dtype() != DType::Quantized && !weight.dtype().is_float() {
         bail!(Type, "the weight must be floating-point or quantized, not {}", weight.dtype());
     }
-    MatrixBatch::new(dense_or_quantized(weight)?)
+    MatrixBatch::new(dense_or_quantized(weight)?).inspect(MatrixBatch::note_read)
 }
 
 /// The leading dimensions of the input, and the shape of the weight.

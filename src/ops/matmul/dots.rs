@@ -82,3 +82,26 @@ fn dots_with<S: Simd, W: Weight>(simd: S, vector: &[f32], weights: &Matrix<'_, W
         simd.store(output, simd.sums(totals));
     }
 }
+
+/// Fills `output` with the sum of `rows`, which are contiguous, each times its one of `factors`.
+pub(crate) fn weighted_sum(factors: &[f32], rows: &Matrix<'_, f32>, output: &mut [f32]) {
+    assert!(rows.shape() == [factors.len(), output.len()] && rows.strides()[1] == 1);
+    with_simd!(simd => weighted_sum_with(simd, factors, rows, output));
+}
+
+#[inline(always)]
+fn weighted_sum_with<S: Simd>(simd: S, factors: &[f32], rows: &Matrix<'_, f32>, output: &mut [f32]) {
+    for (output, first) in output.chunks_mut(4 * S::LANES).zip((0..).step_by(4 * S::LANES)) {
+        let mut sums = [simd.zero(); 4];
+        for (row, &factor) in factors.iter().enumerate() {
+            let (factor, row) = (simd.splat(factor), &rows.row(row)[first..][..output.len()]);
+            unroll!(vector in 4 => if vector * S::LANES < row.len() {
+                prefetch(row.as_ptr().wrapping_add(vector * S::LANES).wrapping_offset(8 * rows.strides()[0]));
+                sums[vector] = simd.mul_add(simd.load(&row[vector * S::LANES..]), factor, sums[vector]);
+            });
+        }
+        unroll!(vector in 4 => if vector * S::LANES < output.len() {
+            simd.store(&mut output[vector * S::LANES..], sums[vector]);
+        });
+    }
+}

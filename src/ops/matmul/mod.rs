@@ -8,6 +8,7 @@ mod dispatch;
 mod dots;
 #[cfg(feature = "python")]
 mod einsum;
+mod lookahead;
 mod matrix;
 pub(crate) mod panel;
 mod product;
@@ -15,7 +16,7 @@ mod quantized;
 
 pub(crate) use batch::{MatrixBatch, PanelBuffers};
 pub(crate) use check::weight_matrices;
-pub(crate) use dots::dots;
+pub(crate) use dots::{dots, weighted_sum};
 pub(crate) use matrix::{Matrix, Tile, tiles};
 pub(crate) use product::KERNEL_WIDTH;
 

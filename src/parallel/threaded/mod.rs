@@ -16,6 +16,7 @@ pub(crate) use interrupt::with_flag;
 #[cfg(feature = "python")]
 pub(crate) use interrupt::{INTERRUPT, RELEASE_GIL};
 pub(crate) use interrupt::{check_interrupt, poll_interrupt, uninterrupted, without_gil};
+pub(crate) use pool::IDLE_WORK;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};

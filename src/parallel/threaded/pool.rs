@@ -6,8 +6,8 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,10 @@ use super::{WorkerLoop, lock};
 /// How long an idle worker spins: longer than Python takes between two operations, and too short to slow other programs.
 const STAY_AWAKE: Duration = Duration::from_micros(500);
 /// How often to spin before yielding to another thread.
-const SPINS: usize = 64;
+const SPINS: usize = 256;
+
+/// What a worker does between jobs. It takes the worker's number, is brief, and returns whether it has more to do.
+pub(crate) static IDLE_WORK: OnceLock<fn(usize) -> bool> = OnceLock::new();
 
 /// The state counts, from its low bits up: the workers in the job, the free slots, and the jobs so far.
 const WORKER: u64 = 1;
@@ -117,7 +120,10 @@ impl Pool {
                 unsafe { &*self.job.load(Ordering::Relaxed).cast::<Job<'_>>() }.run(false);
                 self.state.fetch_sub(WORKER, Ordering::Release);
                 (last_job, idle_since) = (state / JOB, Instant::now());
-            } else if !spin_until(|| is_open(self.state.load(Ordering::Relaxed))) && idle_since.elapsed() > STAY_AWAKE {
+            } else if !IDLE_WORK.get().is_some_and(|work| work(number))
+                && !spin_until(|| is_open(self.state.load(Ordering::Relaxed)))
+                && idle_since.elapsed() > STAY_AWAKE
+            {
                 thread::park();
                 idle_since = Instant::now();
             }

@@ -137,6 +137,12 @@ impl BurnDecoder {
         })
     }
 
+    /// Where the scales lie, and where the values do.
+    #[cfg(feature = "std")]
+    pub fn addresses(&self) -> [core::ops::Range<usize>; 2] {
+        [self.arrangement.scales.clone(), 0..self.arrangement.words.byte_len()].map(|part| self.storage.addresses(part))
+    }
+
     #[inline(always)]
     fn scale(&self, block: usize) -> f32 {
         let Arrangement { scales, scale, .. } = &self.arrangement;
