@@ -5,6 +5,8 @@ The runtimes are imported late, since a comparison of two builds runs without th
 
 import subprocess
 import sys
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -51,26 +53,45 @@ def decoding(bits: int, workspace: Workspace) -> Row:
     seen, last = ids[:, :-1], ids[:, -1:]
     eager = forward.torch_smollm(seen, last)
 
-    def step(*options: str) -> Any:
+    def exported(*options: str) -> Any:
         package = workspace.folder / f"exported_smollm_{options[-1]}"
         if not package.exists():
             command = [sys.executable, "-m", "fatwood", "export", smollm.MODEL, package, *options]
             subprocess.run(command, stdout=sys.stderr, check=True)
-        model, mask = builds.imported(package).load(), np.ones_like(ids)
-        cache = model(seen, mask[:, :-1]).cache
-        return lambda: model(last, mask, cache).logits[0, -1]
+        return builds.imported(package).load()
+
+    def decoder(library: str, model: Any, **options: Any) -> Variant:
+        answer = partial(_logits_after, model, seen, last)
+        checked = variant(library, "exported", answer, **options)
+        return replace(variant(library, "exported", partial(next, _tokens(model, ids)), **options), check=checked.check)
 
     variant = partial(forward.warm_variant, workspace, eager().numpy())
-    variants = [variant(OURS, "exported", step("--quantize", str(bits)), tolerance=TOLERANCES[bits])]
+    variants = [decoder(OURS, exported("--quantize", str(bits)), tolerance=TOLERANCES[bits])]
     caveats = set() if llama.is_installed() else {"llama-bench is not on the PATH, so llama.cpp is left out."}
     if workspace.peers:
-        variants.append(variant("fatwood in bfloat16", "exported", step("--dtype", "bfloat16"), reference_only=True))
+        variants.append(decoder("fatwood in bfloat16", exported("--dtype", "bfloat16"), reference_only=True))
         variants.append(variant("torch", "float32", eager))
         for flash in () if caveats else (False, True):
             run = partial(llama.seconds_per_token, llama.written(bits, workspace.folder), SEEN, flash)
             label = f"Q{bits}_0" + ", flash attention" * flash
             variants.append(Variant("llama.cpp", label, run, check=float))  # It shows no result to check.
     return Row(f"SmolLM2-135M, {bits} bits, the token after {SEEN}", variants, self_timed=True, caveats=caveats)
+
+
+def _logits_after(model: Any, seen: np.ndarray, last: np.ndarray) -> Any:
+    mask = np.ones((1, SEEN + 1), np.int64)
+    return model(last, mask, model(seen, mask[:, :-1]).cache).logits[0, -1]
+
+
+def _tokens(model: Any, ids: np.ndarray) -> Iterator[None]:
+    """Decodes the 32 tokens around `SEEN` over and over, as `llama-bench` does."""
+    mask = np.ones((1, SEEN + 16), np.int64)
+    prompt = model(ids[:, : SEEN - 16], mask[:, : SEEN - 16]).cache
+    while True:
+        cache = prompt
+        for length in range(SEEN - 15, SEEN + 17):
+            cache = model(ids[:, -1:], mask[:, :length], cache).cache
+            yield
 
 
 def accuracy(workspace: Workspace) -> str:

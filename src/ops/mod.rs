@@ -58,6 +58,7 @@ use crate::error::Result;
 #[cfg(feature = "python")]
 pub(crate) mod internal {
     pub(crate) use super::attention::attention;
+    pub(crate) use super::attention::cache::extend_cache;
     pub(crate) use super::attention::rotary::rotary_embedding;
     pub(crate) use super::complex::internal::*;
     pub(crate) use super::conv::internal::*;

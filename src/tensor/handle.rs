@@ -37,6 +37,8 @@ struct State {
     content: Content,
     id: Option<ParamId>,
     requires_grad: bool,
+    /// How many rows past its last this tensor, and no other, may grow into.
+    spare_rows: usize,
 }
 
 /// What a tensor is to a module.
@@ -67,7 +69,14 @@ impl From<Array> for Tensor {
 
 impl Tensor {
     pub(crate) fn assemble(content: impl Into<Content>, role: Role, id: Option<ParamId>, requires_grad: bool) -> Self {
-        Self(Arc::new(Inner { role, state: ForkSafeLock::new(State { content: content.into(), id, requires_grad }) }))
+        let state = State { content: content.into(), id, requires_grad, spare_rows: 0 };
+        Self(Arc::new(Inner { role, state: ForkSafeLock::new(state) }))
+    }
+
+    /// Sets how many unused rows follow each of its matrices, and returns the old count. Only one caller can take it.
+    #[cfg(feature = "python")]
+    pub(crate) fn replace_spare_rows(&self, count: usize) -> usize {
+        self.0.state.with(|state| core::mem::replace(&mut state.spare_rows, count))
     }
 
     /// A new tensor with this one's role, id and flag around another content.
@@ -101,7 +110,10 @@ impl Tensor {
     pub(crate) fn set_content(&self, content: impl Into<Content>) {
         // The old content is dropped outside the lock, since its owner may run foreign code.
         let content = content.into();
-        let _old = self.0.state.with(|state| core::mem::replace(&mut state.content, content));
+        let _old = self.0.state.with(|state| {
+            state.spare_rows = 0;
+            core::mem::replace(&mut state.content, content)
+        });
     }
 
     pub(crate) fn role(&self) -> Role {

@@ -8,12 +8,12 @@ __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d",
     "adaptive_max_pool3d", "affine_grid", "alpha_dropout", "avg_pool1d", "avg_pool2d", "avg_pool3d", "batch_norm",
     "celu", "channel_shuffle", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
-    "dropout", "dropout1d", "dropout2d", "dropout3d", "elu", "embedding", "embedding_bag", "fold", "gelu", "glu",
-    "grid_sample", "group_norm", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "instance_norm", "interpolate",
-    "layer_norm", "leaky_relu", "linear", "logsigmoid", "max_pool1d", "max_pool2d", "max_pool3d", "mish", "normalize",
-    "one_hot", "pad", "pixel_shuffle", "pixel_unshuffle", "prelu", "relu", "relu6", "rms_norm", "rotary_embedding",
-    "scaled_dot_product_attention", "selu", "silu", "softplus", "softshrink", "softsign", "tanhshrink", "threshold",
-    "unfold",
+    "dropout", "dropout1d", "dropout2d", "dropout3d", "elu", "embedding", "embedding_bag", "extend_cache", "fold",
+    "gelu", "glu", "grid_sample", "group_norm", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "instance_norm",
+    "interpolate", "layer_norm", "leaky_relu", "linear", "logsigmoid", "max_pool1d", "max_pool2d", "max_pool3d", "mish",
+    "normalize", "one_hot", "pad", "pixel_shuffle", "pixel_unshuffle", "prelu", "relu", "relu6", "rms_norm",
+    "rotary_embedding", "scaled_dot_product_attention", "selu", "silu", "softplus", "softshrink", "softsign",
+    "tanhshrink", "threshold", "unfold",
 ]  # fmt: skip
 
 def adaptive_avg_pool1d(input: TensorLike, output_size: int | Sequence[int | None] | None) -> Tensor: ...
@@ -297,6 +297,7 @@ def relu6(input: TensorLike, inplace: bool = False) -> Tensor: ...
 def rms_norm(
     input: TensorLike, normalized_shape: Sizes, weight: TensorLike | None = None, eps: float | None = None
 ) -> Tensor: ...
+def extend_cache(cache: TensorLike, new: TensorLike) -> Tensor: ...
 def rotary_embedding(input: TensorLike, cos: TensorLike, sin: TensorLike) -> Tensor: ...
 def scaled_dot_product_attention(
     query: TensorLike,

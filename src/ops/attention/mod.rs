@@ -1,5 +1,8 @@
 //! Scaled dot-product attention, a few queries at a time, so that all the scores never exist at once.
 
+#[cfg(feature = "python")]
+pub(super) mod cache;
+mod dots;
 mod panels;
 #[cfg(feature = "python")]
 pub(super) mod rotary;
@@ -151,12 +154,14 @@ impl AttentionPlan {
             _ => (1, [batch, &[queries, width][..]].concat()),
         };
         let cost = volume(&[volume(batch), queries, keys, depth + width + SOFTMAX_COST]);
-        let result =
-            if dtype != DType::F64 && self.dropout.is_none() && queries >= FEWEST_FOR_PANELS && keys * depth > 0 {
-                Array::compute(&stored, |output| self.by_panels(output, heads, cost))
-            } else {
-                with_real!(dtype, T => Array::compute(&stored, |output: &mut [T]| self.run(output, heads, cost)))
-            };
+        let is_narrow = dtype != DType::F64 && keys * depth > 0;
+        let result = if is_narrow && self.dropout.is_none() && queries >= FEWEST_FOR_PANELS {
+            Array::compute(&stored, |output| self.by_panels(output, heads, cost))
+        } else if is_narrow && queries < FEWEST_FOR_PANELS && self.suits_dots() {
+            Array::compute(&stored, |output| self.by_dots(output, heads, cost))
+        } else {
+            with_real!(dtype, T => Array::compute(&stored, |output: &mut [T]| self.run(output, heads, cost)))
+        };
         let result = result?.cast(dtype)?;
         if is_interleaved { result.permuted(&[0, 2, 1, 3]) } else { Ok(result) }
     }

@@ -6,6 +6,7 @@ use super::arguments::{Integers, count};
 use super::functions;
 use crate::error::{Result, bail};
 use crate::ops::internal::{self as ops, Affine, AttentionOptions, PadMode};
+use crate::python::tensor::PyTensor;
 use crate::tensor::Array;
 use crate::{Scalar, Tensor};
 
@@ -45,6 +46,12 @@ functions! {
     /// `input * cos + cat([-second_half, first_half], -1) * sin`, with the halves of the last dimension.
     fn rotary_embedding(input: Tensor, cos: Tensor, sin: Tensor) [cos, sin] -> Array {
         ops::rotary_embedding(&input, &cos, &sin)
+    }
+
+    /// `cat([cache, new], -2)`. If `cache` is itself such a result, the new one mostly shares its memory, and so only
+    /// `new` is copied.
+    fn extend_cache(cache: Tensor, new: Tensor) [new] -> PyTensor {
+        ops::extend_cache(&cache, &new).map(PyTensor)
     }
 
     /// Normalizes over the trailing `normalized_shape` to mean 0 and variance 1.

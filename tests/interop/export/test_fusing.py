@@ -141,6 +141,29 @@ def test_a_llama_gets_one_operation_for_each_idiom(export):
     torch.testing.assert_close(fw.torch.wrap(exported)(**calls[2]).last_hidden_state, expected)
 
 
+class Cached(nn.Module):
+    def __init__(self, edits):
+        super().__init__()
+        self.edits = edits
+
+    def forward(self, cache, new):
+        cache = torch.cat([cache, new], -2)
+        cache = cache.mul_(2) if self.edits else cache
+        return cache, F.scaled_dot_product_attention(new, cache, cache)
+
+
+@pytest.mark.parametrize("edits", [False, True])
+def test_a_cache_grows_in_place_unless_the_model_writes_to_it(export, edits):
+    model, new = Cached(edits), torch.randn(1, 2, 1, 4)
+    exported = export(model, [(torch.randn(1, 2, length, 4), new) for length in (3, 5)])
+    assert ("F.extend_cache(" in exported.source) != edits
+    first, _ = exported(torch.ones(1, 2, 6, 4), new)
+    second = tuple(tensor.torch() for tensor in exported(first, new))
+    torch.testing.assert_close(first.torch(), model(torch.ones(1, 2, 6, 4), new)[0])
+    torch.testing.assert_close(second, model(first.torch(), new))
+    torch.testing.assert_close(fw.torch.wrap(exported)(first.torch(), new), second)
+
+
 def test_a_quantized_package_multiplies_in_integers_unless_told_not_to(export):
     model, x = nn.Sequential(nn.Linear(256, 64)), torch.randn(9, 256)
     exported = export(model, [(x,)], quantize=8)

@@ -168,6 +168,43 @@ def test_a_rotary_embedding_matches_its_formula(size):
     assert_close(F.rotary_embedding(x, cos, sin), expected, "float32")
 
 
+def test_a_cache_grows_in_place_and_keeps_every_earlier_one():
+    rows = values((2, 3, 200, 5))
+    caches = [fw.tensor(rows[:, :, :2])]
+    for end in range(5, 200, 3):
+        caches.append(F.extend_cache(caches[-1], rows[:, :, end - 3 : end]))
+    assert len({cache.data_ptr() for cache in caches}) == 4
+    for cache in caches:
+        np.testing.assert_array_equal(cache.numpy(), rows[:, :, : cache.shape[2]])
+
+
+def test_two_branches_of_a_cache_keep_their_own_rows():
+    stem = F.extend_cache(fw.zeros(2, 1, 3), fw.zeros(2, 1, 3))
+    aliases = [stem.detach(), stem[:, :1], stem, stem]
+    branches = [F.extend_cache(alias, fw.full((2, 1, 3), float(mark))) for mark, alias in enumerate(aliases, 1)]
+    assert [branch[1, :, 2].tolist() for branch in branches] == [[0, 0, 1], [0, 2], [0, 0, 3], [0, 0, 4]]
+
+
+def test_a_cache_takes_what_cat_takes():
+    assert F.extend_cache(fw.zeros(0), fw.ones(1, 2, 3)).shape == (1, 2, 3)
+    assert F.extend_cache(fw.ones(1, 2), fw.ones(1, 2, dtype=fw.float64)).dtype == fw.float64
+    assert F.extend_cache(F.extend_cache(fw.ones(1, 2), fw.ones(1, 2)), fw.ones(0, 2)).tolist() == [[1, 1]] * 2
+    with pytest.raises(ValueError, match="cannot be joined"):
+        F.extend_cache(fw.ones(1, 2), fw.ones(1, 3))
+
+
+@pytest.mark.parametrize(("queries", "depth", "width"), [(1, 64, 64), (2, 5, 83), (1, 40, 1), (2, 1, 7)])
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_a_query_or_two_attend_to_a_cache(queries, depth, width, is_causal):
+    q = values((2, queries, 6, depth)).swapaxes(1, 2)
+    k, v = values((2, 2, 50, depth), seed=1)[:, :, :37], values((2, 2, 50, width), seed=2)[:, :, :37]
+    mask = np.tri(queries, 37, dtype=bool) if is_causal else values((2, 1, queries, 37), seed=3) > 0
+    scores = np.where(mask, wide(q) @ wide(k).repeat(3, 1).swapaxes(2, 3) / np.sqrt(depth), -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    found = F.scaled_dot_product_attention(q, k, v, None if is_causal else mask, is_causal=is_causal, enable_gqa=True)
+    assert_close(found, weights / weights.sum(-1, keepdims=True) @ wide(v).repeat(3, 1), "float32")
+
+
 LAYERS = {
     "pointwise": (lambda: nn.Conv2d(20, 52, 1), (2, 20, 9, 11)),
     "one position": (lambda: nn.Conv2d(40, 52, 1), (2, 40, 1, 1)),

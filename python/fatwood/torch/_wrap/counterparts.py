@@ -36,8 +36,8 @@ def torch_dtype(dtype: DType) -> Any:
 
 def find(function: Any) -> Any:
     """Torch's function of the same name, or None."""
-    if function.__name__ == "rotary_embedding":
-        return _rotary_embedding
+    if function.__name__ in _NOT_IN_TORCH:
+        return _NOT_IN_TORCH[function.__name__]
     homes = (torch.nn.functional, torch) if _is_layer(function) else (torch, torch.nn.functional)
     return next((getattr(home, function.__name__) for home in homes if hasattr(home, function.__name__)), None)
 
@@ -45,6 +45,13 @@ def find(function: Any) -> Any:
 def _rotary_embedding(input: Any, cos: Any, sin: Any) -> Any:
     half = input.shape[-1] // 2
     return input * cos + torch.cat([-input[..., half:], input[..., :half]], -1) * sin
+
+
+def _extend_cache(cache: Any, new: Any) -> Any:
+    return torch.cat([cache, new], -2)
+
+
+_NOT_IN_TORCH = {"rotary_embedding": _rotary_embedding, "extend_cache": _extend_cache}
 
 
 def _is_layer(function: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fatwood.torch._export.syntax import TENSOR, Node
+from fatwood.torch._export.syntax import TENSOR, Node, name
 
 
 def is_tensor(node: Node) -> bool:
@@ -24,4 +24,7 @@ def is_pure(statement: Node) -> bool:
         return all(is_pure(part) for arm in statement.parts for part in arm.parts[1:])
     if statement.form == "invoke":
         return not any(call.has_effect for call in statement.head.calls)
-    return statement.form in ("check", "return") or (statement.form == "assign" and not statement.head)
+    if statement.form == "assign":
+        # The check of an argument has an effect, though not on a tensor.
+        return not statement.head or statement.parts[1].parts[:1] == (name("expect"),)
+    return statement.form in ("check", "return")
