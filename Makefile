@@ -77,8 +77,9 @@ test-embedded: $(VENV)/wasm.stamp
 	crates=$$($(DEPENDENCIES) --no-default-features --features std) && ! echo "$$crates" | grep '^cudarc '
 
 # The long versions of the tests that kill, race and mutate.
-test-faults: build $(VENV)/dev.stamp
+test-faults: build $(VENV)/dev.stamp $(TORCH)/dev.stamp
 	FAULTS=long $(BIN)/python -m pytest tests/python/faults
+	FAULTS=long PYTHONPATH=python $(TORCH)/bin/python -m pytest tests/interop/checkpoints/test_resuming.py
 
 test-packages: $(VENV)/build.stamp $(TORCH)/dev.stamp
 	scripts/check-packages.sh

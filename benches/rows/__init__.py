@@ -18,6 +18,7 @@ from benches.rows import (
     save,
     small,
     start,
+    training,
     transpose,
 )
 from benches.workspace import SUFFIXES, Dataset, Workspace
@@ -57,6 +58,12 @@ FRESH: Rows = {f"fresh-{name}": partial(fresh.row, name) for name in fresh.LOADS
 OTHER_FORMATS: Rows = {
     **{f"safetensors-{name}": partial(_loading, name, "safetensors") for name in LOADS},
     **{f"pt-{name}": partial(_loading, name, "torch") for name in LOADS},
+}
+TRAINING: Rows = {
+    "training-save": partial(training.save, durable=False),
+    "training-save-fsync": partial(training.save, durable=True),
+    "training-load": partial(training.load, old=False),
+    "training-load-pt": partial(training.load, old=True),
 }
 DROP_IN: Rows = {f"drop-in-{name}": row for name, row in drop_in.ROWS.items()}
 DISTRIBUTED: Rows = {
@@ -102,6 +109,7 @@ SECTIONS = {
     "Loading and saving": OWN_FORMATS,
     "A process's first load": FRESH,
     "Other formats": OTHER_FORMATS,
+    "Training checkpoints": TRAINING,
     "In place of safetensors": DROP_IN,
     "Distributed checkpoints": DISTRIBUTED,
     "Running models": MODELS,

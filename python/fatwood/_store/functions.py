@@ -203,6 +203,7 @@ def convert(
 ) -> list[Change]:
     """Streams any checkpoint into a Burnpack or safetensors one, all or nothing, and lists what that changed.
 
+    Nested state keeps its nesting, unless its tensors are renamed, filtered or change their layout.
     The steps run in the order of the arguments. To change the `layout`, `kinds` maps patterns of paths to kinds of
     layer, such as `{r"fc\\d": "Linear"}`; it is an error if no pattern matches a weight that might be affected.
     `quantize` gives the bits for the matrices that `quantize_filter` chooses, by default all that are called `weight`.

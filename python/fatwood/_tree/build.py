@@ -113,7 +113,7 @@ class Builder:
         if self._torch is None and find_spec("torch"):
             from fatwood.torch._values import TorchBuilder
 
-            self._torch = TorchBuilder(None if self._device is None else str(_native.Device(self._device)))
+            self._torch = TorchBuilder(str(device) if isinstance(device := self._device, _native.Device) else device)
         return self._torch
 
     def _place(self, kind: str, location: str | None) -> DeviceLike:

@@ -12,7 +12,7 @@ from fatwood._errors import CudaError, InvalidTypeError, InvalidValueError
 from fatwood._tree.reduce import Reduced, tensor_state
 from fatwood.torch._allocator import Allocator
 
-MapLocation: TypeAlias = str | torch.device | Mapping[str, str] | Callable[[Any, str], Any] | None
+MapLocation: TypeAlias = str | int | torch.device | Mapping[str, str] | Callable[[Any, str], Any] | None
 
 
 def reduce(value: Any) -> Reduced | None:
@@ -45,9 +45,7 @@ class TorchBuilder:
     """Makes torch's objects for one load, with `map_location` as `torch.load` takes it."""
 
     def __init__(self, map_location: MapLocation) -> None:
-        if isinstance(map_location, bytes):
-            map_location = map_location.decode()
-        if not (isinstance(map_location, str | torch.device | Mapping | None) or callable(map_location)):
+        if not (isinstance(map_location, str | int | torch.device | Mapping | None) or callable(map_location)):
             raise InvalidTypeError(f"map_location is a device, a dict or a function, not {type(map_location).__name__}")
         self._map_location, self.allocator = map_location, Allocator()
 
@@ -61,7 +59,8 @@ class TorchBuilder:
     def _target(self, location: str | None) -> torch.device:
         saved, given = location or "cpu", self._map_location
         wanted = given.get(saved, saved) if isinstance(given, Mapping) else given
-        target = _device(saved if wanted is None or callable(wanted) else wanted)
+        wanted = saved if wanted is None or callable(wanted) else wanted
+        target = _device(f"cuda:{wanted}" if isinstance(wanted, int) else wanted)
         if target.type != "cuda":
             return target
         if (target.index or 0) >= torch.cuda.device_count():

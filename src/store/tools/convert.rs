@@ -65,13 +65,14 @@ impl Store {
             contents = Contents { snapshots, labels, ..Contents::default() };
         }
 
-        let mut quantized = 0;
+        let (mut quantized, views) = (0, kept.as_ref().map(|kept| kept.views()).unwrap_or_default());
         for snapshot in &mut contents.snapshots {
             if snapshot.lazy().encoding.ggml_type().is_some() {
                 *snapshot = snapshot.to_dtype(DType::F32)?;
             }
             let change = ledger.add(snapshot);
             match &options.quantization {
+                Some(_) | None if views.contains(snapshot.full_path()) => {}
                 Some(quantization) if quantization.chooses(snapshot)? => {
                     *snapshot = quantization.apply(snapshot, contents.labels.layout.whole, change)?;
                     quantized += 1;

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
-use crate::Result;
 use crate::formats::Ignored;
 use crate::formats::tree::{Node, TreePath};
 use crate::path::covers;
 use crate::prelude::*;
 use crate::store::Store;
+use crate::{LayoutMap, Result};
 
 /// A tree that a conversion is to write.
 pub(crate) struct KeptTree {
@@ -19,23 +19,30 @@ pub(crate) struct KeptTree {
     pub left_out: Vec<Ignored>,
 }
 
+impl KeptTree {
+    /// The names of the tensors that are stored as views of another dtype. A cast would break those.
+    pub fn views(&self) -> HashSet<&str> {
+        self.root.tensors().into_iter().filter(|tensor| tensor.dtype.is_some()).map(|tensor| &*tensor.name).collect()
+    }
+}
+
 impl Store {
     /// The tree at the store's key. `None` if the target is to be flat: the source is, or its tensors get other names.
     pub(crate) fn tree_to_convert(&self) -> Result<Option<KeptTree>> {
-        if self.renames_or_filters() {
+        if self.renames_or_filters() || self.options.layout != LayoutMap::default() {
             return Ok(None);
         }
         let (whole, key) = (self.nested(), self.options.key.as_deref());
         let checkpoint = whole.listing()?.checkpoint.clone();
         let Some(tree) = checkpoint.tree()? else { return Ok(None) };
-        let mut left_out = key.map_or_else(Vec::new, |_| tree.values());
-        left_out
-            .retain(|one| !key.is_some_and(|key| covers(key, &one.name)) && !checkpoint.index.labels.has(&one.name));
         let Ok(mut root) = key.map_or_else(|| Ok(tree.clone()), |key| tree.select(key)) else { return Ok(None) };
+        let mut left_out = tree.values();
+        let in_tree: HashSet<_> = left_out.iter().map(|one| one.name.clone()).collect();
+        left_out
+            .retain(|one| key.is_some_and(|key| !covers(key, &one.name)) && !checkpoint.index.labels.has(&one.name));
         let unreadable = root.unreadable().into_iter();
         left_out.extend(unreadable.map(|one| Ignored::unread(TreePath::name_of(&one.path), &one.kind)));
-        let kept: HashSet<_> = root.values().into_iter().map(|one| one.name).collect();
-        left_out.extend(checkpoint.index.ignored.iter().filter(|one| !kept.contains(&one.name)).cloned());
+        left_out.extend(checkpoint.index.ignored.iter().filter(|one| !in_tree.contains(&one.name)).cloned());
 
         let source = whole.key(key.unwrap_or_default());
         let Ok(listing) = source.listing() else { return Ok(None) };

@@ -50,8 +50,8 @@ impl Store {
 
     /// The tree, or its branch at the store's key. A flat checkpoint is one dict.
     pub(crate) fn branch(&self) -> Result<Branch> {
-        if self.renames_or_filters() {
-            bail!(Value, "a tree keeps its own names, so its store cannot have a filter, a remapper or an adapter");
+        if self.renames_or_filters() || !self.options.devices.is_empty() {
+            bail!(Value, "the store of a tree cannot have a filter, a remapper, an adapter or a device of its own");
         }
         let listing = self.nested().listing_with_layout()?;
         let flat = || Node::Dict(listing.names().map(|name| (Node::Text(name.into()), Node::tensor(name))).collect());

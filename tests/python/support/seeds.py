@@ -55,7 +55,11 @@ def safetensors():
     with tempfile.TemporaryDirectory() as folder:
         save_file(_state(), path := Path(folder, "padded"))
         padded = path.read_bytes()
-    return [*(to_bytes(state, format="safetensors", scalars={"step": 1}) for state in (_state(), odd)), padded, _tree("safetensors")]
+    return [
+        *(to_bytes(state, format="safetensors", scalars={"step": 1}) for state in (_state(), odd)),
+        padded,
+        _tree("safetensors"),
+    ]
 
 
 def pickle():

@@ -84,6 +84,12 @@ def test_convert_of_a_branch_casts_it_and_lists_the_rest(path):
     assert set(steps(changes)) == {"optimizer.state.0.step", "model.a.weight", "args.depth"}
 
 
+def test_a_cast_spares_what_is_stored_as_a_view_of_another_dtype(tmp_path, path):
+    fw.save_tree([normal(2).astype("complex128"), normal(2)], tmp_path / "tree.bpk")
+    fw.convert(tmp_path / "tree.bpk", path, dtype="float16")
+    assert_same_tree(fw.load_tree(path), [normal(2).astype("complex128"), normal(2).astype("float16")])
+
+
 @pytest.mark.parametrize("options", [{"key": "model"}, {"filter": "^model"}, {"remap": {"^model": "net"}}])
 def test_a_state_dict_and_renamed_or_filtered_tensors_give_a_flat_file_and_an_account(options, tmp_path, path):
     fw.save_tree(checkpoint(fw.tensor), tmp_path / "tree.bpk")
