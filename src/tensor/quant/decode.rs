@@ -68,6 +68,18 @@ impl Decoder {
             Self::Ggml(..) => None,
         }
     }
+
+    /// The addresses of the scales, if those lie apart, and of the values.
+    #[cfg(feature = "std")]
+    pub fn addresses(&self) -> [core::ops::Range<usize>; 2] {
+        match self {
+            Self::Burn(decoder) => {
+                let Arrangement { scales, words, .. } = &decoder.arrangement;
+                [scales.clone(), 0..words.byte_len()].map(|part| decoder.storage.addresses(part))
+            }
+            Self::Ggml(_, storage) => [0..0, storage.addresses(0..storage.len())],
+        }
+    }
 }
 
 impl BurnDecoder {
@@ -135,12 +147,6 @@ impl BurnDecoder {
             global,
             quantizes_input,
         })
-    }
-
-    /// Where the scales lie, and where the values do.
-    #[cfg(feature = "std")]
-    pub fn addresses(&self) -> [core::ops::Range<usize>; 2] {
-        [self.arrangement.scales.clone(), 0..self.arrangement.words.byte_len()].map(|part| self.storage.addresses(part))
     }
 
     #[inline(always)]
