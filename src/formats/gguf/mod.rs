@@ -1,7 +1,7 @@
 //! llama.cpp's GGUF format, in versions 2 and 3.
 //!
 //! ```text
-//! | "GGUF" | version: u32 | tensors: u64 | keys: u64 | key, type, value ... | name, shape, type, offset ... | padding | data |
+//! | "GGUF" | version: u32 | tensors: u64 | keys: u64 | metadata | names, shapes, types, offsets | padding | data |
 //! ```
 
 mod input;

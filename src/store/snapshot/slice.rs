@@ -13,7 +13,8 @@ type Cuts = [(usize, isize)];
 
 impl TensorSnapshot {
     /// A lazy slice, like `tensor[subscripts]` in Python. Only its elements are read, or the checksummed chunks that hold
-    /// them. A compressed tensor, or one that is quantized in Burn's way, is read whole. A slice of a quantized one is `f32`.
+    /// them. A compressed tensor, or one that is quantized in Burn's way, is read whole.
+    /// A slice of a quantized one is `f32`.
     pub fn slice(&self, subscripts: &[Subscript]) -> Result<Self> {
         let mut slice = self.with_lazy(self.lazy_arc().slice(subscripts))?;
         slice.id = None;

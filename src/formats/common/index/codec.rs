@@ -1,4 +1,4 @@
-//! Elements that cannot be used as a file stores them, because they are compressed, big-endian, in a pickle or in protobuf fields.
+//! Elements that cannot be used as a file stores them: compressed, big-endian, in a pickle or in protobuf fields.
 
 use crate::error::{Remedy, Result, err};
 #[cfg(feature = "std")]
