@@ -10,7 +10,7 @@ use crate::io::{Folder, Source};
 #[cfg(feature = "std")]
 use crate::{
     error::{Remedy, err},
-    formats::shards,
+    formats::{distributed, shards},
     io::Zip,
 };
 
@@ -73,7 +73,7 @@ fn read_any(source: &Arc<Source>, start: &[u8], folder: Option<&dyn Folder>, ver
     }
     #[cfg(feature = "std")]
     if matches!(start, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]) {
-        return read_zip(source, verify);
+        return read_zip(source, verify).map_err(|error| distributed::explain_if_shard(source, error));
     } else if shards::recognizes(start) {
         return shards::read_index(source, folder, verify);
     }

@@ -23,6 +23,7 @@ pub(super) fn error(start: &[u8]) -> Error {
         }
         // Without `std`, PyTorch's reader has not had its turn.
         [0x80, 2..=5, ..] if cfg!(feature = "std") => Some("a Python pickle that torch.save did not write"),
+        [_, _, _, _, b'P', b'T', b'M', b'F', ..] => Some("a mobile TorchScript model in its flatbuffer form"),
         [0x1F, 0x8B, ..] => Some("a gzip archive"),
         _ if starts(&["<?xml"]) => Some("an XML document"),
         [0x89, b'H', b'D', b'F', ..] => Some("an HDF5 file"),

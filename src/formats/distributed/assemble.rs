@@ -11,15 +11,16 @@ use crate::formats::{Derivation, Entry, Format, Index, Layout};
 use crate::io::Source;
 use crate::tensor::{Encoding, Geometry};
 
-/// The index's first file is the metadata, `root`. There is a `stored` for each chunk.
+/// `root` is the file of the metadata. There is a `stored` for each chunk.
 pub(super) fn assemble(
     root: &Arc<Source>,
-    files: Vec<Arc<Source>>,
+    files: &[Arc<Source>],
     metadata: &Metadata,
     mut stored: Vec<Option<Stored>>,
 ) -> Result<Index> {
-    let mut index = Index::new(Format::TorchDistributed, root);
-    index.files.extend(files.iter().flat_map(|file| Index::new(Format::TorchDistributed, file).files));
+    // Even an empty tensor must lie in some file.
+    let mut index = Index::new(Format::TorchDistributed, files.first().unwrap_or(root));
+    index.files.extend(files.iter().skip(1).flat_map(|file| Index::new(Format::TorchDistributed, file).files));
     index.labels.layout = Layout::PyTorch.into();
     for leaf in &metadata.leaves {
         let with_stored = |&position: &usize| Some((&metadata.chunks[position], stored[position].take()?));
@@ -64,7 +65,7 @@ fn drop_copies(chunks: &mut Vec<(&Chunk, Stored)>, metadata: &Metadata) -> Optio
 
 /// Takes over the tables of `stored`, and returns the rest of it.
 fn take(index: &mut Index, chunk: &Chunk, mut stored: Stored) -> Result<Index> {
-    index.take_tables(&mut stored.index, 1 + chunk.file as u32).map(|()| stored.index)
+    index.take_tables(&mut stored.index, chunk.file as u32).map(|()| stored.index)
 }
 
 fn add_value(index: &mut Index, chunk: &Chunk, stored: Stored) -> Result<()> {

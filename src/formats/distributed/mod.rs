@@ -31,6 +31,14 @@ fn recognizes(start: &[u8]) -> bool {
     matches!(first, [0x80, 2..=5, ..]) && has("torch.distributed.") && has(".checkpoint.metadata")
 }
 
+/// The `error` of reading `source` as one zip archive, or a clearer one if it is a shard, which holds many.
+pub(super) fn explain_if_shard(source: &Source, error: Error) -> Error {
+    match matches!(error.plain(), Error::Format(_)) && names::is_shard(&source.path().to_string_lossy()) {
+        true => err!(Format, "this is one shard of a distributed checkpoint").with_remedy(Remedy::advice("open its folder")),
+        false => error,
+    }
+}
+
 /// Opens every shard now, so that a later replacement of the checkpoint cannot mix with what is read.
 fn read(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bool) -> Result<Index> {
     let Some(folder) = folder else {
@@ -43,7 +51,7 @@ fn read(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bool) -> Resu
     }
     let files = stored::open_files(&metadata, folder)?;
     let stored = stored::read_all(&metadata, &files, verify)?;
-    assemble::assemble(source, files, &metadata, stored)
+    assemble::assemble(source, &files, &metadata, stored)
 }
 
 /// Adds the metadata of every rank. None says how many there were, so the folder's files must tell.

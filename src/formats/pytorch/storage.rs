@@ -56,6 +56,8 @@ pub(in crate::formats) struct PickledStorage<'a> {
     pub dtype: DType,
     /// The bytes that the file holds under the key.
     pub len: usize,
+    /// Whether it was on the meta device, so that the file holds none of them.
+    pub is_meta: bool,
     /// The bytes of those that it consists of. Until torch 0.4, a storage could be a view of another.
     view_start: usize,
     view_len: usize,
@@ -70,7 +72,7 @@ pub(super) fn dtype_of_class(class: &[u8], suffix: &str) -> Option<DType> {
 impl<'a> PickledStorage<'a> {
     pub fn new(key: StorageKey<'a>, dtype: DType, count: usize) -> Result<Self> {
         let len = byte_len(&[count], dtype.size()).map_err(|_| malformed())?;
-        Ok(Self { key, dtype, len, view_start: 0, view_len: len })
+        Ok(Self { key, dtype, len, is_meta: false, view_start: 0, view_len: len })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -130,14 +132,15 @@ impl<'a> Heap<'a> {
 
     /// The storage that a persistent `id` stands for, if it is one.
     pub(super) fn storage_by_id(&self, id: Item) -> Result<Option<PickledStorage<'a>>> {
-        let Some(&[tag, class, key, _device, count, ref view @ ..]) = self.sequence(id) else { return Ok(None) };
+        let Some(&[tag, class, key, device, count, ref view @ ..]) = self.sequence(id) else { return Ok(None) };
         if self.text(tag) != Some(b"storage") {
             return Ok(None);
         }
         let dtype = self.class_dtype(class, "Storage")?;
         let key = self.storage_key(key).ok_or_else(malformed)?;
         let size = |item| self.size(item).ok_or_else(malformed);
-        let root = PickledStorage::new(key, dtype, size(count)?)?;
+        let is_meta = self.text(device) == Some(b"meta");
+        let root = PickledStorage { is_meta, ..PickledStorage::new(key, dtype, size(count)?)? };
         match view.first().filter(|&&view| view != Item::None).map(|&view| self.sequence(view)) {
             None => Ok(Some(root)),
             Some(Some(&[_key, first, count])) => root.view(size(first)?, size(count)?).map(Some),

@@ -7,6 +7,8 @@ use crate::error::{Error, Result, bail, err};
 use crate::limits::{MAX_NESTING, MAX_RANK};
 use crate::tensor::{DType, Geometry, Shape, byte_len};
 
+const ON_META: &str = "it was on the meta device, and has no values";
+
 #[derive(Clone)]
 pub(in crate::formats) enum PickledTensor<'a> {
     /// The geometry lies within the storage.
@@ -203,7 +205,7 @@ impl<'a> Heap<'a> {
             }
             (b"sparse_tensor" | b"sparse_csr_tensor", _) => ("it is a sparse tensor; save its to_dense()", None),
             (b"qtensor", _) => ("it is quantized in torch's way; save its dequantize()", arguments.get(2)),
-            (b"meta_tensor_no_storage", _) => ("it was on the meta device, and has no values", arguments.get(1)),
+            (b"meta_tensor_no_storage", _) => (ON_META, arguments.get(1)),
             (b"nested_tensor", _) => ("it is a nested tensor; save its unbind()", None),
             (b"wrapper_subclass", _) => {
                 ("it is of a subclass, such as DTensor, that only its own library can rebuild", arguments.get(2))
@@ -247,7 +249,14 @@ impl<'a> Heap<'a> {
         let Some(storage) = self.storage(storage)? else {
             return Ok(PickledTensor::Unreadable(shape, "its storage was pickled without torch.save".into()));
         };
-        if flags.is_some_and(|&flags| self.pairs(flags).next().is_some()) {
+        // TorchScript tags a dict with its type, and saves an empty storage for the meta device.
+        let flags = flags.map(|&flags| match self.call(flags) {
+            Some((b"torch.jit._pickle", _, &[untagged, ..])) => untagged,
+            Some(_) | None => flags,
+        });
+        if storage.is_meta {
+            return Ok(PickledTensor::Unreadable(shape, ON_META.into()));
+        } else if flags.is_some_and(|flags| self.pairs(flags).next().is_some()) {
             return Ok(PickledTensor::Unreadable(
                 shape,
                 "it is a lazy view; save its resolve_conj().resolve_neg()".into(),

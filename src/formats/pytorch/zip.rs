@@ -8,7 +8,6 @@ use super::input::{self, PickleError};
 use super::pickle::Unpickler;
 use super::storage::StorageKey;
 use crate::error::{Remedy, Result, bail, err};
-use crate::formats::distributed::names::is_shard;
 use crate::formats::{Ignored, Index};
 use crate::io::{Member, Source, Zip};
 use crate::limits::MAX_PICKLE_BYTES;
@@ -23,10 +22,6 @@ pub(in crate::formats) fn folder_in<'a>(zip: &'a Zip<'_>) -> Option<&'a [u8]> {
 }
 
 pub(super) fn read(source: &Arc<Source>, zip: &Zip<'_>, verify: bool, nesting: Nesting) -> Result<Index> {
-    if zip.start > 0 && is_shard(&source.path().to_string_lossy()) {
-        let error = err!(Format, "this is one shard of a distributed checkpoint");
-        return Err(error.with_remedy(Remedy::advice("open its folder")));
-    }
     let archive = Archive::open(zip)?;
     let mut index = archive.unpickle("data", verify, |heap, root, pickle, locate| {
         build(source, heap, root, pickle, archive.is_big_endian, locate, nesting)

@@ -55,7 +55,7 @@ def test_what_four_ranks_saved_is_whole(way, folders):
     assert (store.scalars, store.ignored) == ({"step": 7}, {})
     assert torch.equal(store.get_snapshot("model.grid")[3:, 1::2].torch(), expected["model.grid"][3:, 1::2])
     assert fw.verify(folders / way).unchecked == (list(store) if way == "safetensors" else ["model.none"])
-    # Torch's own reader fails on the other two.
+    # Torch's own reader cannot put the other two together.
     if way not in ("safetensors", "no_collectives"):
         assert_identical(fw.load(folders / way, key="model"), torch.load(by_torch(folders / way))["model"])
 

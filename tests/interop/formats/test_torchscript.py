@@ -103,6 +103,28 @@ def test_a_quantized_weight_is_refused_by_name_and_the_rest_loads(tmp_path):
     assert_identical(fw.load(path, filter=r"(1|weight|bias)$"), expected)
 
 
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: torch.randn(2, dtype=torch.complex64).conj(), "lazy view"),
+        (lambda: torch.randn(2, dtype=torch.complex64).conj().imag, "lazy view"),
+        (lambda: torch.eye(2).to_sparse(), "sparse"),
+        (lambda: torch.ones(2, device="meta"), "meta device"),
+    ],
+    ids=["conjugated", "negated", "sparse", "meta"],
+)
+def test_a_tensor_whose_storage_is_not_its_values_is_refused_by_name(make, reason, tmp_path):
+    (model := nn.Module()).register_buffer("odd", make())
+    with pytest.raises(fw.FormatError, match=f"odd.*{reason}"):
+        fw.load(saved(torch.jit.script(model), tmp_path))
+
+
+def test_the_flatbuffer_form_is_refused_by_name(tmp_path):
+    torch.jit.save_jit_module_to_flatbuffer(torch.jit.script(nn.Linear(2, 2)), path := str(tmp_path / "net.ptl"))
+    with pytest.raises(fw.FormatError, match="flatbuffer"):
+        fw.load(path)
+
+
 def test_the_commands_take_it(tmp_path, capsys):
     path, copy = str(saved(torch.jit.script(Net()), tmp_path)), str(tmp_path / "copy.bpk")
     for command in (["inspect", path], ["verify", path], ["convert", path, copy], ["diff", path, path]):

@@ -25,6 +25,11 @@ def test_boxes_join_in_any_order_and_along_several_axes(tmp_path):
     assert_same(fw.load(tmp_path / ".metadata", dtype="float16", key="m")["w"], W.astype(np.float16))
 
 
+def test_a_checkpoint_of_empty_tensors_needs_no_shard(tmp_path):
+    (saved := pt.Distributed()).declare("none", (0, 3), [])
+    assert_same_state(fw.load(saved.write(tmp_path)), {"none": normal(0, 3)})
+
+
 def test_values_are_labels_tensors_or_ignored_as_in_one_file(tmp_path):
     tied = pt.tensor(W)
     saved = halves().value("step", 7).value("run", "a").value("opt.lr", 0.5).value("pair", (tied, tied, None))
