@@ -43,7 +43,7 @@ pub(super) fn open_files(metadata: &Metadata, folder: &dyn Folder) -> Result<Vec
     let mut files = vec![None; ends.len()];
     let tasks = files.iter_mut().zip(&metadata.files).zip(ends);
     parallel::for_each(tasks, folder.openers(), |(): &mut (), ((slot, name), end)| {
-        let source = folder.open(name).map_err(|error| match error.is_not_found() {
+        let source = folder.open_inside(name).map_err(|error| match error.is_not_found() {
             true => error.with_hint("the checkpoint's metadata names this shard"),
             false => error,
         })?;

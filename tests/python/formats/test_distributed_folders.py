@@ -121,6 +121,13 @@ def test_a_bad_place_is_refused(changes, message, tmp_path):
         fw.load(saved.tensor("w", W, **changes).write(tmp_path))
 
 
+def test_a_link_does_not_lead_out_of_the_folder(tmp_path):
+    shard = halves().write(tmp_path / "run") / "__1_0.distcp"
+    shard.symlink_to(shard.rename(tmp_path / "outside"))
+    with pytest.raises(fw.FormatError, match="link that leads out"):
+        fw.load(tmp_path / "run")
+
+
 def test_a_missing_or_truncated_file_is_named(tmp_path):
     shard = halves().write(tmp_path) / "__1_0.distcp"
     shard.write_bytes(shard.read_bytes()[:-9])
