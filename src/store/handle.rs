@@ -126,7 +126,9 @@ impl Store {
     fn open(&self, verify: bool) -> Result<Arc<Listing>> {
         let known = self.opened.get();
         let nested = self.options.nested;
-        let lacks_tree = |own: &Checkpoint| nested && !own.is_nested && own.index.format == Format::PyTorch;
+        let lacks_tree = |own: &Checkpoint| {
+            nested && !own.is_nested && matches!(own.index.format, Format::PyTorch | Format::TorchDistributed)
+        };
         let checkpoint = match known.checkpoint {
             Some(own) if verify && !own.verified || lacks_tree(&own) => Arc::new(own.reopen(verify, nested)?),
             Some(checkpoint) => match known.listing {

@@ -10,7 +10,7 @@ use crate::io::{Folder, Source};
 #[cfg(feature = "std")]
 use crate::{
     error::{Remedy, err},
-    formats::{distributed, shards},
+    formats::{distributed, pytorch::build::Nesting, shards},
     io::Zip,
 };
 
@@ -24,12 +24,14 @@ pub(crate) fn read_index(source: &Arc<Source>, folder: Option<&dyn Folder>, veri
     read_with(source, |start| read_any(source, start, folder, verify))
 }
 
-/// [`read_index`], but the index of a file that `torch.save` wrote has its tree too, which takes longer to read.
+/// [`read_index`], but an index of torch's pickles has their tree too, which takes longer to read.
 pub(crate) fn read_nested_index(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bool) -> Result<Index> {
     read_with(source, |start| {
         #[cfg(feature = "std")]
         if let Some(index) = crate::formats::pytorch::read_nested(source, start, verify)? {
             return Ok(index);
+        } else if distributed::recognizes(start) {
+            return distributed::read(source, folder, verify, Nesting::Kept);
         }
         read_any(source, start, folder, verify)
     })

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::metadata::{Chunk, Leaf, Metadata};
+use super::nesting::unflatten;
 use super::stored::Stored;
 use crate::error::{Result, err};
 use crate::formats::common::index::join::{PartBox, join};
-use crate::formats::pytorch::build::merge_duplicate_names;
+use crate::formats::pytorch::build::{Nesting, merge_duplicate_names};
+use crate::formats::tree::{Node, Tree};
 use crate::formats::{Derivation, Entry, Format, Index, Layout};
 use crate::io::Source;
 use crate::tensor::{Encoding, Geometry};
@@ -17,11 +19,13 @@ pub(super) fn assemble(
     files: &[Arc<Source>],
     metadata: &Metadata,
     mut stored: Vec<Option<Stored>>,
+    nesting: Nesting,
 ) -> Result<Index> {
     // Even an empty tensor must lie in some file.
     let mut index = Index::new(Format::TorchDistributed, files.first().unwrap_or(root));
     index.files.extend(files.iter().skip(1).flat_map(|file| Index::new(Format::TorchDistributed, file).files));
     index.labels.layout = Layout::PyTorch.into();
+    let mut values = Vec::new();
     for leaf in &metadata.leaves {
         let with_stored = |&position: &usize| Some((&metadata.chunks[position], stored[position].take()?));
         let mut chunks: Vec<_> = leaf.chunks.iter().filter_map(with_stored).collect();
@@ -30,14 +34,23 @@ pub(super) fn assemble(
                 let shape = tensor.as_ref().map_or(&[][..], |(_, shape)| shape);
                 let entry = index.new_entry(&leaf.name, shape, Encoding::Unreadable(reason.into()));
                 index.entries.push(entry);
-                Ok(())
+                Ok(None)
             }
-            (None, Some((encoding, shape))) => add_tensor(&mut index, leaf, encoding.clone(), shape, chunks),
-            (None, None) => chunks.into_iter().try_for_each(|(chunk, stored)| add_value(&mut index, chunk, stored)),
+            (None, Some((encoding, shape))) => {
+                add_tensor(&mut index, leaf, encoding.clone(), shape, chunks).map(|()| None)
+            }
+            (None, None) => chunks.pop().map_or(Ok(None), |(chunk, stored)| add_value(&mut index, chunk, stored)),
         };
-        added.map_err(|error| error.about_tensor(&leaf.name))?;
+        values.push((leaf, added.map_err(|error| error.about_tensor(&leaf.name))?));
     }
-    merge_duplicate_names(&mut index);
+    match nesting {
+        Nesting::Flat => merge_duplicate_names(&mut index),
+        Nesting::Kept => {
+            let or_tensor = |leaf: &Leaf, value: Option<Node>| value.unwrap_or_else(|| Node::tensor(&leaf.name));
+            let leaves = values.into_iter().map(|(leaf, value)| (leaf, or_tensor(leaf, value)));
+            index.tree = Some(Tree::Decoded(unflatten(leaves.collect())?));
+        }
+    }
     index.sort_by_name()?;
     index.keep_order();
     Ok(index)
@@ -68,12 +81,13 @@ fn take(index: &mut Index, chunk: &Chunk, mut stored: Stored) -> Result<Index> {
     index.take_tables(&mut stored.index, chunk.file as u32).map(|()| stored.index)
 }
 
-fn add_value(index: &mut Index, chunk: &Chunk, stored: Stored) -> Result<()> {
+/// It returns the value's tree, if that was read.
+fn add_value(index: &mut Index, chunk: &Chunk, stored: Stored) -> Result<Option<Node>> {
     let mut own = take(index, chunk, stored)?;
     index.entries.append(&mut own.entries);
     index.labels.metadata.extend(own.labels.metadata);
     index.labels.scalars.extend(own.labels.scalars);
-    Ok(())
+    Ok(if let Some(Tree::Decoded(value)) = own.tree { Some(value) } else { None })
 }
 
 fn add_tensor(

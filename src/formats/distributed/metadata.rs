@@ -18,7 +18,7 @@ use crate::tensor::{Encoding, Shape};
 const RECORD: usize = 256;
 
 /// One step from a container to what it holds.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub(super) enum Step {
     Key(String),
     Position(usize),
@@ -87,7 +87,7 @@ fn sizes(heap: &Heap<'_>, object: Item, name: &str) -> Result<Shape> {
 fn path(heap: &Heap<'_>, steps: Item) -> Result<Vec<Step>> {
     let steps = heap.sequence(steps).filter(|steps| !steps.is_empty()).ok_or_else(|| malformed("its path"))?;
     check_count(steps.len(), MAX_NESTING, "containers around it")?;
-    heap.budget.spend(steps.len() * size_of::<Step>())?;
+    heap.budget.spend(steps.len() * RECORD / 2)?;
     let step = |&step: &Item| match heap.size(step) {
         Some(position) => Ok(Step::Position(position)),
         None => text(heap, Some(step), "its path").map(|key| Step::Key(key.into())),

@@ -11,6 +11,7 @@
 mod assemble;
 mod metadata;
 pub(super) mod names;
+mod nesting;
 mod stored;
 
 use std::sync::Arc;
@@ -18,14 +19,16 @@ use std::sync::Arc;
 use self::metadata::Metadata;
 use super::Index;
 use super::common::table::FormatReader;
+use super::pytorch::build::Nesting;
 use super::pytorch::heap::Budget;
 use crate::error::{Error, Remedy, Result, bail, err};
 use crate::io::{Folder, Source};
 
-pub(super) const READER: FormatReader = FormatReader::InFolder { recognizes, read };
+pub(super) const READER: FormatReader =
+    FormatReader::InFolder { recognizes, read: |source, folder, verify| read(source, folder, verify, Nesting::Flat) };
 
 /// The pickle starts with the class of its root, which was in `torch.distributed._shard` before torch 2.0.
-fn recognizes(start: &[u8]) -> bool {
+pub(super) fn recognizes(start: &[u8]) -> bool {
     let first = &start[..start.len().min(64)];
     let has = |text: &str| memchr::memmem::find(first, text.as_bytes()).is_some();
     matches!(first, [0x80, 2..=5, ..]) && has("torch.distributed.") && has(".checkpoint.metadata")
@@ -34,13 +37,15 @@ fn recognizes(start: &[u8]) -> bool {
 /// The `error` of reading `source` as one zip archive, or a clearer one if it is a shard, which holds many.
 pub(super) fn explain_if_shard(source: &Source, error: Error) -> Error {
     match matches!(error.plain(), Error::Format(_)) && names::is_shard(&source.path().to_string_lossy()) {
-        true => err!(Format, "this is one shard of a distributed checkpoint").with_remedy(Remedy::advice("open its folder")),
+        true => {
+            err!(Format, "this is one shard of a distributed checkpoint").with_remedy(Remedy::advice("open its folder"))
+        }
         false => error,
     }
 }
 
 /// Opens every shard now, so that a later replacement of the checkpoint cannot mix with what is read.
-fn read(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bool) -> Result<Index> {
+pub(super) fn read(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bool, nesting: Nesting) -> Result<Index> {
     let Some(folder) = folder else {
         bail!(Value, "this is the metadata of a distributed checkpoint, which can only be opened by its path")
     };
@@ -50,8 +55,8 @@ fn read(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bool) -> Resu
         None => _ = metadata.add(source, Budget::new())?,
     }
     let files = stored::open_files(&metadata, folder)?;
-    let stored = stored::read_all(&metadata, &files, verify)?;
-    assemble::assemble(source, &files, &metadata, stored)
+    let stored = stored::read_all(&metadata, &files, verify, nesting)?;
+    assemble::assemble(source, &files, &metadata, stored, nesting)
 }
 
 /// Adds the metadata of every rank. None says how many there were, so the folder's files must tell.

@@ -6,13 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::metadata::{Chunk, Leaf, Metadata, Step};
 use crate::error::{Error, Remedy, Result, bail, err};
 use crate::formats::common::head::check_count;
-use crate::formats::pytorch::build::Builder;
-use crate::formats::pytorch::flatten::flatten_under;
+use crate::formats::pytorch::build::{Builder, Nesting};
 use crate::formats::pytorch::heap::{Heap, Item};
 use crate::formats::pytorch::zip::Archive;
 use crate::formats::{Derivation, Entry, Format, Index, safetensors};
 use crate::io::{Folder, ReadCache, Source, Zip, checksum};
-use crate::limits::{MAX_INDEX_BYTES, MAX_TENSORS};
+use crate::limits::{MAX_PICKLE_EXPANSION, MAX_TENSORS};
 use crate::parallel;
 
 /// The neighbours in a file that one thread reads in turn.
@@ -60,8 +59,14 @@ pub(super) fn open_files(metadata: &Metadata, folder: &dyn Folder) -> Result<Vec
 }
 
 /// What is stored for each of the metadata's chunks.
-pub(super) fn read_all(metadata: &Metadata, files: &[Arc<Source>], verify: bool) -> Result<Vec<Option<Stored>>> {
-    let reader = Reader { metadata, files, verify, entries: AtomicUsize::new(0), text_len: AtomicUsize::new(0) };
+pub(super) fn read_all(
+    metadata: &Metadata,
+    files: &[Arc<Source>],
+    verify: bool,
+    nesting: Nesting,
+) -> Result<Vec<Option<Stored>>> {
+    let reader =
+        Reader { metadata, files, verify, nesting, entries: AtomicUsize::new(0), expansion: AtomicUsize::new(0) };
     let mut all: Vec<_> = metadata.chunks.iter().map(|_| None).collect();
     let mut slots: Vec<_> = metadata.chunks.iter().zip(&mut all).collect();
     slots.sort_by_key(|(chunk, _)| (chunk.file, chunk.bytes.start));
@@ -83,9 +88,10 @@ struct Reader<'a> {
     metadata: &'a Metadata,
     files: &'a [Arc<Source>],
     verify: bool,
-    /// The totals of all archives so far, since the limits on a pickle hold for each by itself.
+    nesting: Nesting,
+    /// The totals of all values so far, since the limits on a pickle hold for each by itself.
     entries: AtomicUsize,
-    text_len: AtomicUsize,
+    expansion: AtomicUsize,
 }
 
 impl Reader<'_> {
@@ -145,11 +151,10 @@ impl Reader<'_> {
             match (&leaf.tensor, heap.tensor(root)?) {
                 (Some(_), Some(tensor)) => builder.add(&leaf.name, tensor)?,
                 (Some(_), None) => bail!(Format, "it holds {:?}, and no tensor", heap.type_name(root)),
-                (None, _) => add_value(&mut builder, heap, root, leaf)?,
+                (None, _) => self.add_value(&mut builder, heap, root, leaf)?,
             }
             Ok(builder.index)
         })?;
-        self.count(&index)?;
         // Torch's own notes start with a dot, and one of them may be random.
         let contents = zip.members.iter().filter(|member| member.len > 0);
         let contents = contents.filter(|member| !zip.name(member).windows(2).any(|pair| pair == b"/."));
@@ -157,12 +162,22 @@ impl Reader<'_> {
         Ok(Stored { index, fingerprint: checksums.map(|all: Vec<[u64; 2]>| checksum(bytemuck::cast_slice(&all))) })
     }
 
-    fn count(&self, index: &Index) -> Result<()> {
+    /// Adds what a load gives of a value, just as if one `torch.save` had saved the whole state dict.
+    fn add_value(&self, builder: &mut Builder<'_, '_>, heap: &Heap<'_>, value: Item, leaf: &Leaf) -> Result<()> {
+        builder.add_all(value, Some(&leaf.name), self.nesting)?;
+        let index = &mut builder.index;
+        if let [Step::Key(_)] = leaf.path[..] {
+            let text = heap.text(value).map(|text| String::from_utf8_lossy(text).into_owned());
+            if let Some(text) = text.or(heap.numpy_text(value)?) {
+                heap.budget.spend(text.len())?;
+                index.labels.metadata.insert(leaf.name.clone(), text);
+            }
+            index.labels.scalars.extend(heap.scalar(value).map(|scalar| (leaf.name.clone(), scalar)));
+            index.ignored.retain(|ignored| !index.labels.has(&ignored.name));
+        }
         let add = |total: &AtomicUsize, more: usize| total.fetch_add(more, Ordering::Relaxed) + more;
         check_count(add(&self.entries, index.entries.len() + index.ignored.len()), MAX_TENSORS, "tensors and values")?;
-        let ignored = index.ignored.iter().map(|ignored| ignored.name.len() + ignored.kind.len());
-        let texts = ignored.chain(index.labels.metadata.values().map(String::len)).sum::<usize>();
-        check_count(add(&self.text_len, index.names.len() + texts), MAX_INDEX_BYTES, "bytes of names and texts")
+        check_count(add(&self.expansion, heap.budget.spent()), MAX_PICKLE_EXPANSION, "bytes in its unpickled values")
     }
 
     fn read_safetensors(&self, slots: &mut [Slot<'_>]) -> Result<()> {
@@ -187,16 +202,4 @@ impl Reader<'_> {
         }
         Ok(())
     }
-}
-
-/// Adds what a load gives of a value, just as if one `torch.save` had saved the whole state dict.
-fn add_value<'a>(builder: &mut Builder<'a, '_>, heap: &Heap<'a>, value: Item, leaf: &Leaf) -> Result<()> {
-    let (name, labels) = (leaf.name.clone(), &mut builder.index.labels);
-    let text = heap.text(value).map(|text| String::from_utf8_lossy(text).into_owned()).or(heap.numpy_text(value)?);
-    match (&leaf.path[..], text, heap.scalar(value)) {
-        ([Step::Key(_)], Some(text), _) => _ = labels.metadata.insert(name, text),
-        ([Step::Key(_)], _, Some(scalar)) => _ = labels.scalars.insert(name, scalar),
-        _ => builder.index.ignored = flatten_under(heap, value, &name, &mut |name, tensor| builder.add(name, tensor))?,
-    }
-    Ok(())
 }

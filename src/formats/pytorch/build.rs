@@ -37,7 +37,7 @@ pub(in crate::formats) type Locate<'a, 'b> = &'b dyn Fn(StorageKey<'a>) -> Resul
 
 /// What an index says of the objects around the tensors.
 #[derive(Clone, Copy)]
-pub(super) enum Nesting {
+pub(in crate::formats) enum Nesting {
     /// It lists them as ignored.
     Flat,
     /// It has their tree, and so gives a name of its own to each tensor whose path reads like another's.
@@ -55,25 +55,10 @@ pub(super) fn build<'a>(
     nesting: Nesting,
 ) -> Result<Index> {
     let mut builder = Builder::new(Index::new(Format::PyTorch, source), heap, pickle, is_big_endian, locate);
-    let (mut unique, mut names) = (UniqueNames::default(), Vec::new());
-    let others = flatten(heap, root, &mut |path, tensor| {
-        let added = match nesting {
-            Nesting::Flat => builder.add(path, tensor),
-            Nesting::Kept => {
-                let name = unique.claim(path);
-                builder.add(&name, tensor).map(|()| names.push((path.to_owned(), name)))
-            }
-        };
-        added.map_err(|error| error.about_tensor(path))
-    })?;
+    let first_object = builder.add_all(root, None, nesting)?;
     let mut index = builder.index;
-    index.labels = others.labels;
-    match (nesting, others.first_object) {
-        (Nesting::Flat, Some((name, class))) if index.entries.is_empty() => {
-            bail!(Format, "the file holds no tensors, but only other objects, such as {class:?} at {name:?}")
-        }
-        (Nesting::Flat, _) => index.ignored = others.left_out.finish(heap),
-        (Nesting::Kept, _) => index.tree = Some(tree_of(heap, root, &others.tensors, &names)?),
+    if let (Nesting::Flat, true, Some((name, class))) = (nesting, index.entries.is_empty(), first_object) {
+        bail!(Format, "the file holds no tensors, but only other objects, such as {class:?} at {name:?}");
     }
     index.labels.layout = Layout::PyTorch.into();
     // Arrays without a tensor beside them are the weights themselves.
@@ -92,8 +77,14 @@ pub(super) fn build<'a>(
     Ok(index)
 }
 
-/// The tree of `root`. `names` has the path and the name that the index gives each of `tensors`.
-fn tree_of(heap: &Heap<'_>, root: Item, tensors: &[Item], names: &[(String, String)]) -> Result<Tree> {
+/// The tree of `root`, which lies `at` a name. `names` has the path and the name that the index gives each of `tensors`.
+fn tree_of(
+    heap: &Heap<'_>,
+    root: Item,
+    at: Option<&str>,
+    tensors: &[Item],
+    names: &[(String, String)],
+) -> Result<Tree> {
     let mut known = HashMap::default();
     for (&item, (path, name)) in tensors.iter().zip(names) {
         // A tree has another path than the index for a few, such as a tensor in a set. Any name of it then serves.
@@ -102,7 +93,7 @@ fn tree_of(heap: &Heap<'_>, root: Item, tensors: &[Item], names: &[(String, Stri
         }
     }
     let name_of = |item, path: &str| Some((*known.get(&(item, Some(path))).or(known.get(&(item, None)))?).clone());
-    nest(heap, root, &name_of).map(Tree::Decoded)
+    nest(heap, root, at, &name_of).map(Tree::Decoded)
 }
 
 /// The base of a storage.
@@ -142,6 +133,30 @@ impl<'a, 'b> Builder<'a, 'b> {
     ) -> Self {
         let (storages, arrays, array_starts) = Default::default();
         Self { index, heap, pickle, is_big_endian, locate, storages, arrays, array_starts, inflated_pickle: None }
+    }
+
+    /// Gives the index the tensors and labels of `root`, and all else in it as `nesting` says.
+    ///
+    /// `root` lies `at` a name if it was pickled apart from its state dict. The result is the name and the type of the
+    /// first object of an unknown class that holds no tensor.
+    pub fn add_all(&mut self, root: Item, at: Option<&str>, nesting: Nesting) -> Result<Option<(String, String)>> {
+        let (heap, mut unique, mut names) = (self.heap, UniqueNames::default(), Vec::new());
+        let others = flatten(heap, root, at, &mut |path, tensor| {
+            let added = match nesting {
+                Nesting::Flat => self.add(path, tensor),
+                Nesting::Kept => {
+                    let name = unique.claim(path);
+                    self.add(&name, tensor).map(|()| names.push((path.to_owned(), name)))
+                }
+            };
+            added.map_err(|error| error.about_tensor(path))
+        })?;
+        self.index.labels = others.labels;
+        match nesting {
+            Nesting::Flat => self.index.ignored = others.left_out.finish(heap),
+            Nesting::Kept => self.index.tree = Some(tree_of(heap, root, at, &others.tensors, &names)?),
+        }
+        Ok(others.first_object)
     }
 
     pub fn add(&mut self, name: &str, tensor: PickledTensor<'a>) -> Result<()> {

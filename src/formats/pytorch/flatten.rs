@@ -7,7 +7,7 @@ use super::left_out::LeftOut;
 use super::tensor::PickledTensor;
 use crate::error::{Result, err};
 use crate::formats::tree::{LONE_NAME, TreePath};
-use crate::formats::{Entry, Ignored, Labels};
+use crate::formats::{Entry, Labels};
 use crate::limits::MAX_NESTING;
 use crate::prelude::*;
 
@@ -35,25 +35,9 @@ pub(super) struct NonTensors {
 }
 
 /// Calls `found` with the name of each tensor at or under `root`, in order.
+///
+/// `root` has a `name` if it was pickled apart from the state dict that holds it.
 pub(super) fn flatten<'a>(
-    heap: &Heap<'a>,
-    root: Item,
-    found: &mut dyn FnMut(&str, PickledTensor<'a>) -> Result<()>,
-) -> Result<NonTensors> {
-    walk(heap, root, None, found)
-}
-
-/// The same for a `value` that was pickled apart from the state dict in which it has `name`. It gives what is left out.
-pub(in crate::formats) fn flatten_under<'a>(
-    heap: &Heap<'a>,
-    value: Item,
-    name: &str,
-    found: &mut dyn FnMut(&str, PickledTensor<'a>) -> Result<()>,
-) -> Result<Vec<Ignored>> {
-    walk(heap, value, Some(name), found).map(|others| others.left_out.finish(heap))
-}
-
-fn walk<'a>(
     heap: &Heap<'a>,
     root: Item,
     name: Option<&str>,

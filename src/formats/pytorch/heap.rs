@@ -85,6 +85,10 @@ impl Budget {
         Self(Cell::new(MAX_PICKLE_EXPANSION))
     }
 
+    pub fn spent(&self) -> usize {
+        MAX_PICKLE_EXPANSION - self.0.get()
+    }
+
     pub fn spend(&self, bytes: usize) -> Result<()> {
         match self.0.get().checked_sub(bytes) {
             Some(left) => self.0.set(left),

@@ -9,14 +9,14 @@
 //! NumPy's arrays, and the tensors that a TPU saves as such, have their elements inside the pickle.
 
 pub(super) mod build;
-pub(super) mod flatten;
+mod flatten;
 pub(super) mod heap;
 pub(super) mod input;
 mod left_out;
 pub(super) mod legacy;
 mod literal;
 mod ndarray;
-pub(super) mod nest;
+mod nest;
 pub(super) mod pickle;
 mod storage;
 mod tar;

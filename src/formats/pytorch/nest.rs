@@ -9,11 +9,15 @@ use crate::prelude::*;
 use crate::tensor::Scalar;
 
 /// Gives the name in the index of the tensor that an item is, when it is reached by a path.
-pub(in crate::formats) type NameOf<'n> = &'n dyn Fn(Item, &str) -> Option<String>;
+pub(super) type NameOf<'n> = &'n dyn Fn(Item, &str) -> Option<String>;
 
-/// The tree of `root`. What cannot be rebuilt becomes [`Node::Unreadable`], so that other branches still load.
-pub(in crate::formats) fn nest(heap: &Heap<'_>, root: Item, name_of: NameOf<'_>) -> Result<Node> {
-    Nester { heap, name_of, path: TreePath::default(), ancestors: Vec::new() }.node(root)
+/// The tree of `root`, whose paths start with its `name`, if it has one.
+///
+/// What cannot be rebuilt becomes [`Node::Unreadable`], so that other branches still load.
+pub(super) fn nest(heap: &Heap<'_>, root: Item, name: Option<&str>, name_of: NameOf<'_>) -> Result<Node> {
+    let mut path = TreePath::default();
+    name.inspect(|name| path.push(name));
+    Nester { heap, name_of, path, ancestors: Vec::new() }.node(root)
 }
 
 struct Nester<'a, 'h> {

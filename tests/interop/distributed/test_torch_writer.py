@@ -83,6 +83,25 @@ def test_a_training_state_reads_as_the_file_that_torch_converts_it_to(tmp_path):
     assert (ours.scalars, ours.metadata, ours.ignored) == (theirs.scalars, theirs.metadata, theirs.ignored)
 
 
+def described(value):
+    """`value` with its types and its order, in a form that `==` compares."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return type(value), value.dtype, value.tolist()
+    if isinstance(value, dict | list | tuple):
+        return type(value), [*map(described, value.items() if isinstance(value, dict) else value)]
+    return type(value), value
+
+
+def test_a_tree_and_its_conversion_keep_the_nesting_and_the_values(tmp_path):
+    dcp.save(training_state(), checkpoint_id=(folder := tmp_path / "run"))
+    expected = torch.load(by_torch(folder), weights_only=False)
+    assert described(fw.torch.load(folder)) == described(expected)
+    assert described(fw.torch.load(folder, key="optimizer")) == described(expected["optimizer"])
+    fw.convert(folder, tmp_path / "copy.bpk")
+    assert described(fw.torch.load(tmp_path / "copy.bpk")) == described(expected)
+    assert main(["diff", str(folder), str(tmp_path / "copy.bpk")]) == 0
+
+
 @pytest.mark.parametrize("flattens", [True, False])
 def test_every_dtype_and_any_strides(flattens, tmp_path):
     state = {str(dtype): noise((2, 3), dtype) for dtype in TORCH_DTYPES}

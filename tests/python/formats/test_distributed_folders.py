@@ -41,6 +41,35 @@ def test_values_are_labels_tensors_or_ignored_as_in_one_file(tmp_path):
     assert state["pair.0"] is state["pair.1"]
 
 
+def test_a_tree_has_the_nesting_and_a_branch_loads_beside_an_unknown_object(tmp_path):
+    saved = (
+        halves().value("a.b.2", (pt.tensor(W), None)).value("a.b.0", 2**70).value("args", pt.Global("own", "Args")())
+    )
+    saved.paths |= {"a.b.2": ("a.b", 2), "a.b.0": ("a.b", 0)}
+    huge, gap, (tensor, nothing) = fw.load_tree(saved.write(tmp_path), key="a.b")
+    assert (huge, gap, nothing) == (2**70, None, None)
+    assert_same(tensor, W)
+    with pytest.raises(fw.FormatError, match=r'"args" cannot be loaded.*own\.Args'):
+        fw.load_tree(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [
+        ([("a",), ("a",)], "at or under the path"),
+        ([("a", "b"), ("a",)], "at or under the path"),
+        ([("a", "b"), ("a", 0)], "both a dict and a list"),
+        ([("a", 0), ("a", 2**62)], "more gaps in its lists than the limit"),
+    ],
+    ids=["same", "inside", "mixed", "sparse"],
+)
+def test_paths_that_make_no_tree_are_refused(paths, message, tmp_path):
+    saved = halves().value("step", 1)
+    saved.paths = dict(zip(saved.paths, paths, strict=True))
+    with pytest.raises(fw.FormatError, match=message):
+        fw.load_tree(saved.write(tmp_path))
+
+
 def test_an_aligned_chunk_is_mapped(tmp_path):
     store = fw.open(halves().tensor("whole", W, shard="__2_0.distcp").write(tmp_path))
     assert mapped_file(fw.load(store)["whole"]) == str(tmp_path / "__2_0.distcp")
