@@ -61,7 +61,8 @@ pub(super) fn read(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bo
 
 /// Adds the metadata of every rank. None says how many there were, so the folder's files must tell.
 fn add_ranks(metadata: &mut Metadata, folder: &dyn Folder) -> Result<()> {
-    let last = folder.list()?.iter().filter_map(|file| names::rank_of(file)).max().unwrap_or(0);
+    let files = folder.list().or_else(|error| if error.is_forbidden() { Ok(Vec::new()) } else { Err(error) })?;
+    let last = files.iter().filter_map(|file| names::rank_of(file)).max().unwrap_or(0);
     let is_missing = |error: &Error| error.is_not_found() || error.is_forbidden();
     let mut budget = Budget::new();
     for rank in 0.. {
