@@ -9,7 +9,7 @@ from pathlib import Path
 import fatwood._native
 from benches import compare, machine, report
 from benches.harness import RowResult, measure
-from benches.rows import DROP_IN, EXPORTED, ROWS, RUNTIMES, TRAINING, bounds, runtimes, traffic
+from benches.rows import DROP_IN, EXPORTED, PRETRAINED, ROWS, RUNTIMES, TRAINING, bounds, runtimes, traffic
 from benches.workspace import Workspace
 
 # Measurements that have no peer and no rounds. Each gives its own Markdown.
@@ -80,7 +80,7 @@ def against_a_build(arguments: argparse.Namespace, folder: Path) -> tuple[str, s
     this, other = Path(fatwood.__file__).parents[1], arguments.against.resolve()
     # An older build may lack what these rows call.
     names = dict.fromkeys(
-        arguments.only or (name for name in ROWS if name not in DROP_IN | EXPORTED | RUNTIMES | TRAINING)
+        arguments.only or (name for name in ROWS if name not in DROP_IN | EXPORTED | PRETRAINED | RUNTIMES | TRAINING)
     )
     results = compare.measure(this, other, names, folder, arguments.rounds, reset_memory=arguments.reset_memory)
     setup = f"{machine.describe(folder)} This build: {this}. The other: {other}."

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import fatwood as fw
 
-PEERS = ("safetensors", "ztensor", "torch", "numpy", "onnxruntime", "transformers", "timm")
+PEERS = ("safetensors", "ztensor", "torch", "numpy", "onnxruntime", "transformers", "diffusers", "timm")
 
 
 def describe(folder: Path, packages: Iterable[str] = ("numpy",)) -> str:

@@ -13,6 +13,7 @@ from benches.rows import (
     fresh,
     imports,
     load,
+    pretrained,
     ranks,
     runtimes,
     save,
@@ -66,6 +67,7 @@ TRAINING: Rows = {
     "training-load-pt": partial(training.load, old=True),
 }
 DROP_IN: Rows = {f"drop-in-{name}": row for name, row in drop_in.ROWS.items()}
+PRETRAINED: Rows = {f"pretrained-{name}": partial(pretrained.first_output, name) for name in pretrained.CASES}
 DISTRIBUTED: Rows = {
     "ranks-save": partial(ranks.save, durable=False),
     "ranks-save-fsync": partial(ranks.save, durable=True),
@@ -111,6 +113,7 @@ SECTIONS = {
     "Other formats": OTHER_FORMATS,
     "Training checkpoints": TRAINING,
     "In place of safetensors": DROP_IN,
+    "In place of from_pretrained": PRETRAINED,
     "Distributed checkpoints": DISTRIBUTED,
     "Running models": MODELS,
     "Exported models": EXPORTED,

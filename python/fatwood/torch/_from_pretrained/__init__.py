@@ -1,7 +1,7 @@
 """`from_pretrained`: the libraries build their models and decide what goes where, and we supply the tensors.
 
-`source` finds the files, `weights` reads them, and `request` holds the arguments. There is a module for each kind of
-class, which is imported only with its library.
+`request` holds the arguments, `source` and `files` find the checkpoint, and `weights` reads it. There is a module for
+each kind of class, which is imported only with its library.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from fatwood._errors import InvalidTypeError, InvalidValueError
-from fatwood.torch._from_pretrained.request import Request, torch_dtype
+from fatwood.torch._from_pretrained.request import Request, library_of, torch_dtype
 from fatwood.torch._from_pretrained.source import HUB_OPTIONS, Source
 
 if TYPE_CHECKING:
@@ -42,8 +42,8 @@ def from_pretrained(
     The library itself loads what is quantized, has an adapter or code of its own, or is spread over several devices.
     A warning then says so.
     """
-    libraries = {base.__module__.partition(".")[0] for base in getattr(cls, "__mro__", ())}
-    if not hasattr(cls, "from_pretrained") or libraries.isdisjoint(("transformers", "diffusers")):
+    library = library_of(cls)
+    if library is None or not hasattr(cls, "from_pretrained"):
         raise InvalidTypeError(
             f"expected a class of transformers or diffusers, not {cls!r}; load_model fills any other module"
         )
@@ -54,7 +54,7 @@ def from_pretrained(
     found = Source(os.fsdecode(source), revision, hub_options)
     request = Request(found.inside(subfolder) if subfolder else found, target, dtype, variant or None, verify, options)
 
-    if "diffusers" in libraries:
+    if library == "diffusers":
         from fatwood.torch._from_pretrained.diffusers_classes import load
     else:
         from fatwood.torch._from_pretrained.transformers_models import load

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -61,7 +62,9 @@ class Request:
     def hand_over(self, cls: Any, reason: str, **options: Any) -> Any:
         """The result of the library's own `from_pretrained`."""
         options = {**self.source.options, **self.options, **options}
-        options |= {name: value for name, value in (("dtype", self.dtype), ("variant", self.variant)) if value}
+        options |= {
+            name: value for name, value in ((_dtype_keyword(cls), self.dtype), ("variant", self.variant)) if value
+        }
         is_placed = options.get("device_map") is not None
         # Some quantized models cannot be moved afterwards.
         if not is_placed and self.device.type != "cpu" and not is_pipeline(cls) and find_spec("accelerate"):
@@ -76,6 +79,19 @@ class Request:
         """Moves what the library has made on the CPU, such as buffers and new heads."""
         if self.device.type != "cpu":
             model.to(self.device)
+
+
+def _dtype_keyword(cls: Any) -> str:
+    """Older releases ignore `dtype=` in silence, and newer ones warn of `torch_dtype=`."""
+    library = library_of(cls)
+    version = tuple(map(int, sys.modules[str(library)].__version__.split(".")[:2]))
+    return "dtype" if version >= ((0, 43) if library == "diffusers" else (4, 56)) else "torch_dtype"
+
+
+def library_of(cls: Any) -> str | None:
+    """Which of the two libraries `cls` or one of its bases belongs to."""
+    packages = {base.__module__.partition(".")[0] for base in getattr(cls, "__mro__", ())}
+    return next((library for library in ("diffusers", "transformers") if library in packages), None)
 
 
 def is_pipeline(cls: Any) -> bool:

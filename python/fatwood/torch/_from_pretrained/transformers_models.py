@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.integrations import is_deepspeed_zero3_enabled
 
 from fatwood._errors import InvalidTypeError
 from fatwood.torch._from_pretrained.files import choose_file, file_names
@@ -63,6 +64,10 @@ def load(cls: Any, request: Request) -> Any:
 
     if reason := request.obstacle(stored_config := source.json("config.json")):
         return hand_over(reason)
+    if int(transformers.__version__.partition(".")[0]) < 5:
+        return hand_over("transformers takes lazy tensors only from version 5 on")
+    if is_deepspeed_zero3_enabled():
+        return hand_over("DeepSpeed spreads it over several devices")
     if source.has("adapter_config.json"):
         return hand_over("it has an adapter")
 
@@ -88,7 +93,8 @@ def load(cls: Any, request: Request) -> Any:
     implementations = {name: overrides[name] for name in _IMPLEMENTATIONS if name in overrides and not is_auto}
     # Under another type of config, the model is only a part of what the file has.
     is_whole = config.model_type == stored_config.get("model_type")
-    with weights.reading_ahead(usual, _likely_used(model_class, weights) if is_whole else ()):
+    likely = _likely_used(model_class, weights) if is_whole else ()
+    with weights.reading_ahead(usual, _kept_in_float32(model_class, usual), likely):
         state = {name: LazyTensor(weights, name) for name in names}
         options = loading | unused | implementations
         result = model_class.from_pretrained(None, config=config, state_dict=state, dtype=dtype, **options)
@@ -151,6 +157,14 @@ def _usual_dtype(dtype: Any, weights: Weights, names: list[str]) -> torch.dtype:
     dtype = dtype.get("") if isinstance(dtype, dict) else dtype
     stored = (one for one in map(weights.dtypes.__getitem__, names) if one.is_floating_point)
     return (getattr(torch, dtype) if isinstance(dtype, str) else dtype) or next(stored, torch.float32)
+
+
+def _kept_in_float32(cls: Any, dtype: torch.dtype) -> list[str]:
+    names = {
+        torch.float16: ("_keep_in_fp32_modules", "_keep_in_fp32_modules_strict"),
+        torch.bfloat16: ("_keep_in_fp32_modules_strict",),
+    }
+    return [module for name in names.get(dtype, ()) for module in getattr(cls, name, None) or ()]
 
 
 def _likely_used(cls: Any, weights: Weights) -> list[str]:

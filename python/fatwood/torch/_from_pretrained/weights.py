@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeAlias
 
@@ -64,32 +64,23 @@ class Weights:
         # Many published files are misaligned. Torch computes on them where they lie, as it does for the libraries.
         self._misaligned = {} if has_pipeline(self.device) else dict(store.misaligned_bytes())
 
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
         self._usual_dtype: torch.dtype | None = None
         self._unread: dict[str, None] = {}  # What may yet be read ahead, with the next one last.
         self._head: Future[Loaded] | None = None
         self._batches: tuple[Loaded, Loaded] = {}, {}
 
     @contextlib.contextmanager
-    def reading_ahead(self, dtype: torch.dtype, likely: Iterable[str]) -> Iterator[None]:
-        """Expects most requests to be for `dtype`, and starts on the `likely` ones. A wrong guess only costs time.
+    def reading_ahead(self, dtype: torch.dtype, exceptions: Collection[str], likely: Iterable[str]) -> Iterator[None]:
+        """Expects requests to be for `dtype`, unless a name contains one of `exceptions`. A wrong guess costs time.
 
-        A library spends longer in Python before its first request than another thread needs for those.
+        Another thread starts on the `likely` names, while the library spends its time in Python.
         """
-        plain = [name for name, own in self.dtypes.items() if own in _CAST and name not in self._leaders]
-        self._usual_dtype = dtype
-        self._unread = dict.fromkeys(sorted(plain, key=_natural_order, reverse=True))
-        head, size = [], 0
+        plain = (name for name, own in self.dtypes.items() if own in _CAST and name not in self._leaders)
+        usual = (name for name in plain if not any(part in name for part in exceptions))
+        self._usual_dtype, self._unread = dtype, dict.fromkeys(sorted(usual, key=_natural_order, reverse=True))
         # On a GPU each allocation takes the GIL, for which that thread would mostly wait.
-        for name in (
-            filter(self._unread.__contains__, likely)
-            if self.device.type != "meta" and not has_pipeline(self.device)
-            else ()
-        ):
-            if (size := size + self.stored[name].data_len) > HEAD_BYTES:
-                break
-            head.append(name)
-            del self._unread[name]
+        head = [] if self.device.type == "meta" or has_pipeline(self.device) else self._head_of(likely)
         with ThreadPoolExecutor(1, "fatwood-read-ahead") as thread:
             if head:
                 self._head = thread.submit(self._load_head, head, dtype, thread)
@@ -97,6 +88,15 @@ class Weights:
                 yield
             finally:
                 self._head, self._batches, self._tied, self._misaligned = None, ({}, {}), {}, {}
+
+    def _head_of(self, names: Iterable[str]) -> list[str]:
+        head, size = [], 0
+        for name in filter(self._unread.__contains__, names):
+            if (size := size + self.stored[name].data_len) > HEAD_BYTES:
+                break
+            head.append(name)
+            del self._unread[name]
+        return head
 
     def _load_head(self, names: list[str], dtype: torch.dtype, thread: ThreadPoolExecutor) -> Loaded:
         try:
@@ -149,10 +149,8 @@ class Weights:
         """The tensors, as `dtype` if we can cast them. Those on the host are still ours, and not yet checked."""
         if self.device.type == "meta":
             return {name: torch.empty(self.stored[name].shape, dtype=dtype, device="meta") for name in names}
-        loaded: Loaded = {}
-        loaded |= {
-            name: self._misaligned[name] for name in names if name in self._misaligned and self.dtypes[name] == dtype
-        }
+        as_stored = (name for name in names if self.dtypes[name] == dtype)
+        loaded: Loaded = {name: self._misaligned[name] for name in as_stored if name in self._misaligned}
         if not (names := [name for name in names if name not in loaded]):
             return loaded
         options: dict[str, Any] = {"filter": _native.PathFilter().with_full_path(*names)}
