@@ -78,6 +78,18 @@ def test_other_heads_prefixes_and_options_are_treated_as_the_library_does(kind, 
     both(cls, tmp_path, **options)
 
 
+def test_an_auto_class_chooses_by_the_architecture_and_may_take_only_the_text_model(tmp_path):
+    funnel = hf.FunnelConfig(vocab_size=50, block_sizes=[1, 1], d_model=8, n_head=2, d_head=4, d_inner=8)
+    hf.FunnelBaseModel(funnel).save_pretrained(tmp_path / "funnel")
+    assert type(both(hf.AutoModel, tmp_path / "funnel")[0]) is hf.FunnelBaseModel
+    text = WIDTHS | WORDS | {"num_key_value_heads": 2, "cross_attention_layers": [1]}
+    vision = {"hidden_size": 16, "intermediate_size": 16, "attention_heads": 2, "image_size": 28}
+    vision |= {"num_hidden_layers": 2, "num_global_layers": 1, "vision_output_dim": 32}
+    config = hf.MllamaConfig(text_config=text, vision_config=vision | {"intermediate_layers_indices": [0]})
+    hf.MllamaForConditionalGeneration(config).save_pretrained(tmp_path / "mllama")
+    assert type(both(LM, tmp_path / "mllama", dtype=torch.bfloat16)[0]) is hf.MllamaForCausalLM
+
+
 def test_a_module_kept_in_float32_is_not_rounded_on_the_way(tmp_path):
     original = saved("t5", tmp_path)
     model = fw.torch.from_pretrained(hf.AutoModelForSeq2SeqLM, tmp_path, dtype=fw.float16)
