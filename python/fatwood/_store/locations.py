@@ -34,7 +34,7 @@ def for_path(path: Path, options: Mapping[str, object], *, lazily: bool = False)
     from fatwood import _remote
 
     is_partial = "filter" in options or "key" in options
-    in_folder = {option: options[option] for option in ("subfolder", "variant") if option in options}
+    in_folder: dict[str, object] = {option: options[option] for option in ("subfolder", "variant") if option in options}
     return _remote.for_url(name, storage_options, in_folder, lazily=lazily or is_partial).configured(options)
 
 

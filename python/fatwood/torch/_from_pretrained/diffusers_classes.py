@@ -80,16 +80,16 @@ def _pipeline(cls: Any, request: Request) -> Any:
     folder, index = source.folder_with(PIPELINE_INDEX), source.json(PIPELINE_INDEX)
     named = _class("diffusers", index.get("_class_name"))
     is_generic = cls is diffusers.DiffusionPipeline or not issubclass(cls, diffusers.DiffusionPipeline)
-    pipeline = named if is_generic else cls
+    pipeline: Any = named if is_generic else cls
     if reason := request.obstacle(index):
         return request.hand_over(cls, reason)
-    if not isinstance(pipeline, type):
+    if not is_pipeline(pipeline):
         return request.hand_over(cls, "its class is not one of the library's own")
     # An Auto class chooses a combined pipeline for one that has a prior.
     if pipeline._load_connected_pipes or (is_generic and _names_a_prior(source)):
         return request.hand_over(cls, "it is connected to another repository")
 
-    expected = inspect.signature(pipeline.__init__).parameters
+    expected = inspect.signature(pipeline).parameters
     models, others = {}, []
     for name, pair in _components(index).items():
         if name in expected and name not in options:

@@ -162,7 +162,7 @@ class Weights:
         return loaded | state
 
     def _to_torch(self, name: str, tensor: Any, dtype: torch.dtype) -> torch.Tensor:
-        if tensor is self._misaligned.get(name):
+        if name in self._misaligned and tensor is self._misaligned[name]:
             tensor = tensor.torch().view(dtype).view(self.stored[name].shape)
         elif isinstance(tensor, _native.Tensor):
             tensor._check()  # Torch will read it through a bare pointer.
