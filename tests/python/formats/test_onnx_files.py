@@ -5,12 +5,12 @@ import json
 
 import numpy as np
 import pytest
-from support.onnx_files import field
 
 import fatwood as fw
 from fatwood._cli import main
 from support import assert_same, assert_same_state, bytes_read, linux_only, mapped_file, normal
 from support.writers import onnx_files as ox
+from support.writers.onnx_files import field
 
 A, B = normal(2, 3), normal(4, seed=1)
 DATA = A.tobytes() + B.tobytes()
