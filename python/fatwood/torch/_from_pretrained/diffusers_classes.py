@@ -22,12 +22,12 @@ _SETTINGS = (".json", ".txt", ".model")
 
 
 def load(cls: Any, request: Request) -> Any:
-    if issubclass(cls, diffusers.AutoModel):
-        return _auto_model(cls, request)
     if _is_model(cls):
         return _model(cls, request)
     if is_pipeline(cls):
         return _pipeline(cls, request)
+    if issubclass(cls, diffusers.AutoModel):
+        return _auto_model(cls, request)
     raise InvalidTypeError(f"{cls.__name__} is neither a model nor a pipeline of models; call its own from_pretrained")
 
 

@@ -43,7 +43,7 @@ def load(cls: Any, request: Request) -> Any:
     wants_info = overrides.pop("output_loading_info", False)
     weights = Weights(request, file)
     kept = _kept_in_float32(cls) if dtype not in (None, torch.float32) else ()
-    with weights.reading_ahead(dtype or torch.get_default_dtype(), kept, weights.stored):
+    with weights.reading_ahead(dtype or torch.get_default_dtype(), kept, dict.fromkeys(weights.stored, True)):
         model, stored, info = _build(cls, cls.load_config(folder), overrides, weights, request)
         _assign(model, stored, weights, dtype)
     if dtype is not None and dtype.itemsize == 1 and not _kept_in_float32(model):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -19,9 +21,9 @@ _RANDOM_FILLS = {
 
 
 class SkipInit(torch.overrides.TorchFunctionMode):
-    """Skips the random fills of parameters, whose memory is then never touched.
+    """Skips the random fills of parameters, and at first gives those of torch's own layers no memory.
 
-    Unlike on the meta device, buffers get their values, which matters for those that no file holds.
+    Unlike under `torch.device("meta")`, buffers get their values, which matters for those that no file holds.
     """
 
     def __init__(self, positions: set[int] | None = None) -> None:
@@ -35,9 +37,11 @@ class SkipInit(torch.overrides.TorchFunctionMode):
         return SkipInit({position for position, target in enumerate(self._targets) if id(target) in skipped})
 
     def __torch_function__(
-        self, function: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: Any = None
+        self, function: Callable[..., Any], _types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if function is torch.empty and self._positions is None and _is_torch_layer(sys._getframe(1)):
+            return function(*args, **kwargs | {"device": "meta"})
         if function in _RANDOM_FILLS and isinstance(
             target := args[0] if args else kwargs["tensor"], torch.nn.Parameter
         ):
@@ -45,3 +49,8 @@ class SkipInit(torch.overrides.TorchFunctionMode):
             if self._positions is None or len(self._targets) - 1 in self._positions:
                 return target
         return function(*args, **kwargs)
+
+
+def _is_torch_layer(frame: FrameType) -> bool:
+    """Torch's layers call `torch.empty` only for their parameters."""
+    return str(frame.f_globals.get("__name__")).startswith("torch.nn.modules.")

@@ -23,6 +23,7 @@ _FOR_LOADING = (
     "kernels_mode", "key_mapping", "output_loading_info", "tqdm_class", "use_kernels",
 )  # fmt: skip
 _IMPLEMENTATIONS = ("attn_implementation", "experts_implementation")
+_LOOKUP_TABLE = re.compile(r"emb|\b(wte|wpe|shared)\b")
 
 
 class LazyTensor:
@@ -93,7 +94,7 @@ def load(cls: Any, request: Request) -> Any:
     implementations = {name: overrides[name] for name in _IMPLEMENTATIONS if name in overrides and not is_auto}
     # Under another type of config, the model is only a part of what the file has.
     is_whole = config.model_type == stored_config.get("model_type")
-    likely = _likely_used(model_class, weights) if is_whole else ()
+    likely = _likely_used(model_class, config, weights) if is_whole else {}
     with weights.reading_ahead(usual, _kept_in_float32(model_class, usual), likely):
         state = {name: LazyTensor(weights, name) for name in names}
         options = loading | unused | implementations
@@ -167,15 +168,21 @@ def _kept_in_float32(cls: Any, dtype: torch.dtype) -> list[str]:
     return [module for name in names.get(dtype, ()) for module in getattr(cls, name, None) or ()]
 
 
-def _likely_used(cls: Any, weights: Weights) -> list[str]:
-    """The names in the largest top-level module that the class does not ignore. The others are often heads."""
+def _likely_used(cls: Any, config: Any, weights: Weights) -> dict[str, bool]:
+    """The names that the model probably has, and for each whether a forward pass reads all of it."""
     ignored = "|".join(cls._keys_to_ignore_on_load_unexpected or ())
     names = [name for name in weights.stored if not (ignored and re.search(ignored, name))]
-    sizes = Counter[str]()
-    for name in names:
-        sizes[top_level(name)] += weights.stored[name].data_len
-    largest = max(sizes, key=sizes.__getitem__, default=None)
-    return [name for name in names if top_level(name) == largest]
+    if names and cls.__name__ not in (config.architectures or ()):
+        # The largest top-level module is the body, and the others are often another class's heads.
+        sizes = Counter[str]()
+        for name in names:
+            sizes[top_level(name)] += weights.stored[name].data_len
+        largest = max(sizes, key=sizes.__getitem__)
+        names = [name for name in names if top_level(name) == largest]
+    # Few rows of a table are read, unless the output layer is tied to it.
+    ties = cls._tied_weights_keys if getattr(config, "tie_word_embeddings", False) else None
+    tied = list(ties.values()) if isinstance(ties, dict) else []
+    return {name: not _LOOKUP_TABLE.search(name) or any(one.endswith(name) for one in tied) for name in names}
 
 
 def _restore_name(model: Any, name: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeAlias
 
@@ -25,8 +25,6 @@ HEAD_BYTES = 512 << 20
 
 # We cast as torch does between these. From float64, torch rounds twice.
 _CAST = (torch.float32, torch.float16, torch.bfloat16)
-# A forward pass reads few rows of such a table, so the rest should stay in the file.
-_LOOKUP_TABLE = re.compile(r"emb|\b(wte|wpe|shared)\b")
 
 Loaded: TypeAlias = "dict[str, _native.Tensor | torch.Tensor]"
 
@@ -71,19 +69,23 @@ class Weights:
         self._batches: tuple[Loaded, Loaded] = {}, {}
 
     @contextlib.contextmanager
-    def reading_ahead(self, dtype: torch.dtype, exceptions: Collection[str], likely: Iterable[str]) -> Iterator[None]:
+    def reading_ahead(
+        self, dtype: torch.dtype, exceptions: Collection[str], likely: Mapping[str, bool]
+    ) -> Iterator[None]:
         """Expects requests to be for `dtype`, unless a name contains one of `exceptions`. A wrong guess costs time.
 
-        Another thread starts on the `likely` names, while the library spends its time in Python.
+        Another thread starts on the `likely` names, while the library spends its time in Python. The value of each says
+        whether a forward pass reads all of that tensor, so that its pages are worth bringing in.
         """
         plain = (name for name, own in self.dtypes.items() if own in _CAST and name not in self._leaders)
         usual = (name for name in plain if not any(part in name for part in exceptions))
-        self._usual_dtype, self._unread = dtype, dict.fromkeys(sorted(usual, key=_natural_order, reverse=True))
+        self._usual_dtype, self._unread = dtype, dict.fromkeys(usual)
         # On a GPU each allocation takes the GIL, for which that thread would mostly wait.
         head = [] if self.device.type == "meta" or has_pipeline(self.device) else self._head_of(likely)
+        self._unread = dict.fromkeys(sorted(self._unread, key=_natural_order, reverse=True))
         with ThreadPoolExecutor(1, "fatwood-read-ahead") as thread:
             if head:
-                self._head = thread.submit(self._load_head, head, dtype, thread)
+                self._head = thread.submit(self._load_head, head, dtype, likely, thread)
             try:
                 yield
             finally:
@@ -98,11 +100,12 @@ class Weights:
             del self._unread[name]
         return head
 
-    def _load_head(self, names: list[str], dtype: torch.dtype, thread: ThreadPoolExecutor) -> Loaded:
+    def _load_head(
+        self, names: list[str], dtype: torch.dtype, is_read_whole: Mapping[str, bool], thread: ThreadPoolExecutor
+    ) -> Loaded:
         try:
             loaded = self._load(names, dtype)
-            tensors = [tensor for name, tensor in loaded.items() if not _LOOKUP_TABLE.search(name)]
-            thread.submit(_native.Store.page_in, tensors)
+            thread.submit(_native.Store.page_in, [tensor for name, tensor in loaded.items() if is_read_whole[name]])
         except Exception:
             return {}  # The error comes again if the model needs that tensor.
         return loaded
