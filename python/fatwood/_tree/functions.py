@@ -48,6 +48,8 @@ def load_tree(
     source: Source,
     *,
     key: str | None = None,
+    subfolder: str | None = None,
+    variant: str | None = None,
     device: DeviceLike | None = None,
     zero_copy: bool | None = False,
     verify: bool | None = None,
@@ -62,6 +64,8 @@ def load_tree(
     """
     options = {
         "key": key,
+        "subfolder": subfolder,
+        "variant": variant,
         "zero_copy": zero_copy,
         "verify": verify,
         "progress": progress,

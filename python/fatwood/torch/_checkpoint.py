@@ -56,6 +56,8 @@ def load(
     weights_only: bool | None = None,
     mmap: bool | None = None,
     key: str | None = None,
+    subfolder: str | None = None,
+    variant: str | None = None,
     verify: bool | None = None,
     progress: Progress | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -70,6 +72,8 @@ def load(
 
     options = {
         "key": key,
+        "subfolder": subfolder,
+        "variant": variant,
         "zero_copy": None if mmap else False,
         "verify": verify,
         "progress": progress,

@@ -89,6 +89,7 @@ def test_what_is_missing_is_an_error_and_never_another_checkpoint(source):
 
 def test_any_name_may_have_a_variant(folder):
     assert list(fw.load(folder, subfolder="named", variant="fp16")) == ["named fp16"]
+    assert list(fw.load_tree(folder, subfolder="unet", variant="bf16")) == ["old"]
     with pytest.raises(ValueError, match=r'only \["fp16"\]'):
         fw.load(folder, subfolder="named", variant="bf16")
 
