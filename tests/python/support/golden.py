@@ -58,6 +58,7 @@ def plain_values():
     """One of each kind of value that both a tree and a pickle hold."""
     versioned = OrderedDict(b=1, a=2)
     versioned._metadata = OrderedDict({"": {"version": 1}})
+    defaults = [defaultdict(list, a=[1]), defaultdict(int), defaultdict(None, a=1)]
     return {
         "constants": [None, True, False, "", "é\0\n", "lone \ud800", b"", b"\0\xff", bytearray(b"\x80"), bytearray()],
         "integers": [0, -1, 2**31, 2**63 - 1, -(2**63), 2**63, 2**64, -(2**63) - 1, 2**127, -(2**127), 7**200],
@@ -66,7 +67,7 @@ def plain_values():
         "bools": {True: "bool", "True": "str", 2**70: "huge", frozenset([1]): "set"},
         "empty": [[], (), {}, set(), frozenset(), OrderedDict(), Counter(), deque(), Namespace()],
         "sets": [{"a", "b", 3, (4, 5)}, frozenset([1.5, None])],
-        "dicts": [versioned, Counter({30: 1, 10: 2}), defaultdict(list, a=[1]), defaultdict(int), defaultdict(None, a=1)],
+        "dicts": [versioned, Counter({30: 1, 10: 2}), *defaults],
         "others": [deque([1, 2], 5), range(1, 9, 2), slice(None, 3), Path("runs/a")],
         "arguments": [Namespace(rate=0.1, mean=GRID[0]), SimpleNamespace(depth=3)],
         "numpy": [np.float32(0.1), np.float64(0.1), np.uint64(2**64 - 1), np.bool_(True), np.str_("é"), np.dtype("i2")],
