@@ -34,9 +34,9 @@ def reduce(value: Any) -> Reduced | None:
     return None
 
 
-def _device(name: object) -> torch.device:
+def _device(name: Any) -> torch.device:
     try:
-        return torch.device(name)  # type: ignore[call-overload, no-any-return]
+        return torch.device(name)
     except (RuntimeError, TypeError) as error:
         raise InvalidValueError(f"{name!r} is no device: {error}") from None
 
