@@ -1,6 +1,7 @@
 """A training checkpoint: GPT-2 with the state of AdamW, beside `torch.save` and `torch.load`.
 
-Every load gives tensors in memory of their own, which `load_state_dict` takes and an optimizer can update.
+Every load gives tensors that `load_state_dict` takes and an optimizer can update. A mapped page is copied on its first
+write, which is not timed, so the read into owned memory is listed too.
 """
 
 import os
@@ -79,14 +80,11 @@ def load(workspace: Workspace, *, old: bool) -> Row:
         disk.warm(path)
 
     def variant(library: str, label: str, read: Callable[[Path], Any], path: Path) -> Variant:
-        def check(found: dict[str, Any]) -> None:
-            _check(found, checkpoint)
-            checks.mapped_or_copied(found["model"], path, mapped=False)
-
-        return Variant(library, label, lambda: read(path), check)
+        return Variant(library, label, lambda: read(path), lambda found: _check(found, checkpoint))
 
     variants = [
-        variant(OURS, "fw.torch.load, verified", fw.torch.load, ours),
+        variant(OURS, "mapped, verified", fw.torch.load, ours),
+        variant(OURS, "mmap=False, verified", lambda path: fw.torch.load(path, mmap=False), ours),
         variant("torch", "torch.load", torch.load, theirs),
     ]
     return Row(f"{TITLE}: load{' of the file that torch.save wrote' * old}", variants)

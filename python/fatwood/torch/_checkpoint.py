@@ -64,18 +64,22 @@ def load(
 ) -> Any:
     """`torch.load` for any checkpoint: `fatwood.load_tree`, with torch's tensors on the devices that they had.
 
-    Nothing in the file is executed, whatever `weights_only` says. Tensors are checked and read into their own memory.
-    With `mmap` they are mapped instead, and checked only with `verify=True`. `key` is the dotted path of one branch.
+    Nothing in the file is executed, whatever `weights_only` says. `key` is the dotted path of one branch.
+    Tensors are checked, can be written to, and keep their values whatever happens to the file. By default those of a
+    path are mapped as with `protect=True`, and `mmap=False` reads them. `mmap=True` neither protects nor checks them.
     """
     from fatwood._tree.build import Builder
     from fatwood.torch._values import TorchBuilder
 
+    is_protected = mmap is None and isinstance(source, str | os.PathLike) and not _store.is_url(source)
     options = {
         "key": key,
         "subfolder": subfolder,
         "variant": variant,
-        "zero_copy": None if mmap else False,
-        "verify": verify,
+        "zero_copy": None if mmap or is_protected else False,
+        "protect": is_protected or None,
+        # Torch gets only a pointer, so nothing would check a mapped tensor later.
+        "verify": True if verify is None and is_protected else verify,
         "progress": progress,
         "storage_options": storage_options,
     }

@@ -105,7 +105,7 @@ def test_the_official_reader_sees_the_tensors_under_their_paths(checkpoint, tmp_
     assert_same(flat["model.1.running_mean"], checkpoint["model"]["1.running_mean"])
 
 
-@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize("mmap", [None, False, True])
 def test_an_optimizer_updates_what_was_loaded_while_the_file_is_replaced(tmp_path, mmap):
     (model, optimizer), (resumed, other), path = trained(), trained(), tmp_path / "run.pt"
     take_step(model, optimizer)
@@ -122,13 +122,13 @@ def test_an_optimizer_updates_what_was_loaded_while_the_file_is_replaced(tmp_pat
 
 def test_a_load_checks_the_values_and_outlives_torch_rewriting_the_file(tmp_path):
     torch.save(torch.ones(10_000), path := tmp_path / "run.pt")
-    loaded = fw.torch.load(path)
+    loaded, read = fw.torch.load(path), fw.torch.load(path, mmap=False)
     flip(path, 20_000)
-    for options in ({}, {"mmap": True, "verify": True}):
+    for options in ({}, {"mmap": False}, {"mmap": True, "verify": True}):
         with pytest.raises(fw.ChecksumError):
             fw.torch.load(path, **options)
     torch.save(None, path)
-    assert loaded.sum() == 10_000
+    assert loaded.sum() == read.sum() == 10_000
 
 
 @pytest.fixture
