@@ -104,7 +104,8 @@ impl Found {
         while let Some(field) = rest.next(cursor)? {
             match field.number {
                 5 => (tensor, has_data) = (Some(TensorProto::read(cursor, field.message()?)?), true),
-                10 | 22 | 23 => has_data = true,
+                // Floats, which hold the weights of linear models and of trees; tensors; sparse ones.
+                7 | 10 | 22 | 23 => has_data = true,
                 6 | 11 => {
                     let prefix = join(cursor, prefix, &[&node.output, &name])? + ".";
                     self.add_graph(

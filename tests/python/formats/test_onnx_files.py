@@ -71,6 +71,16 @@ def test_what_does_not_load_is_listed():
     }
 
 
+def test_weights_in_a_list_of_floats_are_listed_and_compared(tmp_path):
+    def saved(name, weights):
+        node = ox.node("LinearRegressor", "y", coefficients=field(7, weights.tobytes()))
+        return str(write(tmp_path / name, ox.model(nodes=[node])))
+
+    path = saved("m.onnx", B)
+    assert fw.open(path).ignored == {"y.coefficients": "data of a LinearRegressor node"}
+    assert [main(["diff", path, other]) for other in (saved("1.onnx", B), saved("2.onnx", -B))] == [0, 1]
+
+
 def test_constants_load_if_there_is_no_initializer():
     store = fw.open(ox.model(nodes=[ox.constant("fc.w", ox.raw("", A)), ox.constant("fc.b", ox.raw("other", B))]))
     assert_same_state(fw.load(store), {"fc.w": A, "fc.b": B})
