@@ -3,7 +3,7 @@
 const METADATA: &str = ".metadata";
 const SHARD_SUFFIX: &str = ".distcp";
 
-pub(super) fn is_shard(file: &str) -> bool {
+pub(in crate::formats) fn is_shard(file: &str) -> bool {
     file.ends_with(SHARD_SUFFIX)
 }
 

@@ -4,7 +4,7 @@ use super::candidate::{Candidate, Form, Role};
 use super::unsupported;
 use crate::Format;
 use crate::error::{Error, Remedy, Result, err};
-use crate::formats::distributed::names::metadata_among;
+use crate::formats::distributed::names::{is_shard, metadata_among};
 use crate::io::Folder;
 use crate::prelude::*;
 
@@ -36,8 +36,7 @@ pub(crate) fn choose_checkpoint<'f>(files: &'f [String], folder: &dyn Folder) ->
         return best_copy(&variants, Candidate::variant).map(Some);
     }
 
-    // Trainers save their own state beside a distributed checkpoint, under all sorts of names.
-    if let Some(metadata) = metadata_among(files) {
+    if let Some(metadata) = choose_distributed(files, &others)? {
         return Ok(Some(metadata));
     }
     let names: HashSet<_> = others.iter().map(|found| found.name.as_str()).collect();
@@ -47,7 +46,10 @@ pub(crate) fn choose_checkpoint<'f>(files: &'f [String], folder: &dyn Folder) ->
         let rest = others.first().and_then(|found| file.strip_prefix(&found.name));
         rest.is_some_and(|rest| rest.starts_with(['.', '-', '_']) && file != unsupported::PIPELINE)
     };
-    let exports = exports(files.iter().filter(|file| !is_export(file)));
+    let mut exports = exports(files.iter().filter(|file| !is_export(file)));
+    if exports.iter().any(|found| found.role == Role::Model) {
+        exports.retain(|found| found.role == Role::Model);
+    }
     let unread = files.iter().filter_map(|file| Some((file, unsupported::kind_of(file)?)));
     if let Some((file, kind)) = unread.filter(|(file, _)| !is_export(file)).min() {
         return Err(unsupported::error(file, kind, &examples(all.iter().chain(&exports)), || folder.subfolders()));
@@ -72,10 +74,30 @@ pub(crate) fn choose_checkpoint<'f>(files: &'f [String], folder: &dyn Folder) ->
     }
 }
 
+/// The metadata of the distributed checkpoint among `files`, if that is to be opened rather than one of `others`.
+fn choose_distributed<'f>(files: &'f [String], others: &[&Candidate<'f>]) -> Result<Option<&'f str>> {
+    let Some(metadata) = metadata_among(files) else { return Ok(None) };
+    if !files.iter().any(|file| is_shard(file)) {
+        // Other programs use that name too. But a server that cannot list its files shows no shards either.
+        return Ok((others.is_empty() && exports(files.iter()).is_empty()).then_some(metadata));
+    }
+    // Trainers pickle their own state beside the shards, under all sorts of names. These formats hold weights.
+    match others.iter().find(|found| !found.is_read_only()) {
+        Some(rival) => {
+            Err(err!(Value, "the folder holds a distributed checkpoint ({metadata:?}), but also {:?}", rival.file)
+                .with_remedy(Remedy::advice("name one of them")))
+        }
+        None => Ok(Some(metadata)),
+    }
+}
+
 /// The file among the `files` of `folder` that is this `variant` of its checkpoint, or the index of that.
 pub(crate) fn choose_variant<'f>(files: &'f [String], variant: &str, folder: &dyn Folder) -> Result<Option<&'f str>> {
     let mut all = checkpoints(files);
     all.retain(|found| !matches!(found.role, Role::Side | Role::Rank));
+    if all.is_empty() {
+        all = exports(files.iter());
+    }
     let suffix = format!(".{variant}");
     let (models, others): (Vec<_>, Vec<_>) = all.iter().partition(|found| found.has_model_name());
     let (found, mut known): (Vec<_>, Vec<_>) = match models.is_empty() {
@@ -111,17 +133,12 @@ pub(crate) fn choose_variant<'f>(files: &'f [String], variant: &str, folder: &dy
 }
 
 /// The GGUF and ONNX models among `files`, a split one by its first part unless it is also there whole.
-///
-/// Those under a conventional name hide the rest.
 fn exports<'f>(files: impl Iterator<Item = &'f String>) -> Vec<Candidate<'f>> {
     let mut exports: Vec<_> = files.filter_map(|file| Candidate::parse_export(file)).collect();
     exports
         .sort_by_cached_key(|found| (found.name.clone(), found.format.name(), found.form == Form::Shard, found.file));
     exports.dedup_by(|next, first| (&next.name, next.format) == (&first.name, first.format));
     exports.iter_mut().for_each(|found| found.form = Form::Whole);
-    if exports.iter().any(|found| found.role == Role::Model) {
-        exports.retain(|found| found.role == Role::Model);
-    }
     exports
 }
 

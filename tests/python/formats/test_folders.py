@@ -56,6 +56,8 @@ def fill(folder, names):
         ("pytorch_model.bin", "model.onnx model-00001-of-00002.gguf"),
         ("model.onnx", "model.onnx_data model_quantized.onnx tokenizer.bin"),
         ("net-Q4_K_M.gguf", "net-Q4_K_M-00001-of-00002.gguf"),
+        ("net.safetensors", ".metadata"),
+        ("net.gguf", ".metadata"),
         ("optimizer.bpk", ""),
         ("model.safetensors.index.v2.json>model.v2-00001-of-00001.safetensors", "training_args.bin"),
         ("model.safetensors.index.json>model.safetensors-00001-of-00001.safetensors", ""),
@@ -76,6 +78,7 @@ def test_a_folder_opens_its_model(chosen, beside, tmp_path):
     [
         ("common.pt __0_0.distcp", r"distributed checkpoint.*not their .*metadata.*common\.pt"),
         ("extra.pt __0_0.distcp", "distributed checkpoint"),
+        ("net.safetensors .metadata __0_0.distcp", r"distributed checkpoint.*but also.*net\.safetensors"),
         ("llama-Q4_K_M.gguf adapter_model.safetensors", r"GGUF.*Q4_K_M.*adapter_model"),
         ("model.onnx voices.bin", r"ONNX.*voices\.bin"),
         ("net-Q4_0.gguf net-Q8_0.gguf", r"several checkpoints.*Q4_0.*Q8_0"),

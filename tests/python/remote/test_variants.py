@@ -33,6 +33,8 @@ FILES = {
     **sharded("model.fp16.safetensors.index.json", "a/b/model.fp16-00001-of-00001.safetensors", "ours"),
     "named/sd-v1.5.safetensors": weights("named"),
     "named/sd-v1.5.fp16.safetensors": weights("named fp16"),
+    "onnx/model.onnx": weights("export"),
+    "onnx/model.fp16.onnx": weights("export fp16"),
 }
 
 
@@ -118,3 +120,10 @@ def test_each_command_takes_them(folder, tmp_path, capsys):
     assert run("diff", folder, folder)[0] == 0
     assert run("diff", folder, folder, "--second-variant", "bf16")[1]["only_in_second"] == ["old"]
     assert "--second-variant" in run("diff", folder, folder, "--second-variant", "int8")[1]["error"]
+
+
+def test_a_folder_of_exports_has_variants_too(folder):
+    assert list(fw.load(folder, subfolder="onnx")) == ["export"]
+    assert list(fw.load(folder, subfolder="onnx", variant="fp16")) == ["export fp16"]
+    with pytest.raises(ValueError, match=r'no variant "int8", only \["fp16"\]'):
+        fw.load(folder, subfolder="onnx", variant="int8")
