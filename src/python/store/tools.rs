@@ -22,6 +22,10 @@ impl PyStore {
         Ok(listed.map(|Listed { snapshot, tied_to, remark }| (PySnapshot(snapshot), tied_to, remark)).collect())
     }
 
+    fn absent(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        self.with(py, Store::absent)
+    }
+
     fn misaligned_bytes(&self, py: Python<'_>) -> PyResult<Vec<(String, PyTensor)>> {
         Ok(self.with(py, Store::misaligned_bytes)?.into_iter().map(|(name, bytes)| (name, PyTensor(bytes))).collect())
     }

@@ -61,6 +61,11 @@ impl Store {
         Ok(snapshots.into_iter().zip(leaders).enumerate().map(listed).collect())
     }
 
+    /// The stored names of the tensors that an index lists, and whose bytes are nowhere.
+    pub(crate) fn absent(&self) -> Result<Vec<String>> {
+        Ok(self.listing()?.checkpoint.index.absent.clone())
+    }
+
     /// By name, the literals of what the file holds and no load gives. A name that stands for several things has none.
     pub(crate) fn ignored_literals(&self) -> Result<BTreeMap<String, Option<String>>> {
         let mut literals = BTreeMap::new();

@@ -124,6 +124,15 @@ def test_only_what_the_file_lacks_is_initialized(tmp_path):
     torch.testing.assert_close(tensors_of(model), tensors_of(original) | expected, rtol=0, atol=0)
 
 
+def test_a_tensor_that_cannot_be_read_is_an_error(tmp_path):
+    (model := vae()).save_config(tmp_path)
+    state = model.state_dict() | {"quant_conv.bias": model.quant_conv.bias.detach().to_sparse()}
+    torch.save(state, tmp_path / "diffusion_pytorch_model.bin")
+    for options in ({}, {"ignore_mismatched_sizes": True}, {"device": "meta"}):
+        with pytest.raises(fw.FormatError, match=r"quant_conv\.bias.*sparse"):
+            fw.torch.from_pretrained(diffusers.AutoencoderKL, tmp_path, **options)
+
+
 def test_burnpack_is_loaded_and_checked(tmp_path):
     saved(vae, tmp_path)
     theirs = diffusers.AutoencoderKL.from_pretrained(str(tmp_path))
@@ -211,21 +220,40 @@ def test_an_old_pipeline_has_its_files_side_by_side(tmp_path):
     assert_same_pipeline(fw.torch.from_pretrained(cls, tmp_path), cls.from_pretrained(tmp_path))
 
 
-def test_only_the_files_that_are_used_are_downloaded_and_then_no_hub_is_needed(pipeline, tmp_path, monkeypatch):
-    cls, options = diffusers.DiffusionPipeline, {"variant": "fp16", "cache_dir": tmp_path, "token": False}
-    theirs = cls.from_pretrained(pipeline, variant="fp16")
-    files = {str(path.relative_to(pipeline)): path.read_bytes() for path in pipeline.rglob("*") if path.is_file()}
+@pytest.fixture
+def hub(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     with servers.site() as site:
-        site.files = files
         monkeypatch.setattr(constants, "ENDPOINT", site.url)
         monkeypatch.setattr(
             constants, "HUGGINGFACE_CO_URL_TEMPLATE", site.url + "/{repo_id}/resolve/{revision}/{filename}"
         )
-        ours = fw.torch.from_pretrained(cls, "owner/model", **options)
-        site.files = {}
-        cached = fw.torch.from_pretrained(cls, "hf://owner/model", local_files_only=True, **options)
+        yield site
+
+
+def test_the_library_gets_the_callers_revision_and_a_pipelines_own_folder(pipeline, hub, tmp_path, monkeypatch):
+    """It applies the revision to a prior's repository or an adapter's base too, which lack this one's commit."""
+    cls, options = diffusers.DiffusionPipeline, {"device_map": "balanced", "cache_dir": tmp_path, "token": False}
+    hub.files = dict.fromkeys(["model_index.json", "a/model_index.json"], (pipeline / "model_index.json").read_bytes())
+    monkeypatch.setattr(cls, "from_pretrained", lambda address, **options: [address, options])
+    with pytest.warns(UserWarning, match="from_pretrained itself"):
+        assert fw.torch.from_pretrained(cls, "owner/model", **options) == ["owner/model", options | {"revision": None}]
+    with pytest.raises(ValueError, match="no subfolder of a repository"):
+        fw.torch.from_pretrained(cls, "owner/model", subfolder="a", **options)
+    with pytest.warns(UserWarning, match="from_pretrained itself"):
+        passed = fw.torch.from_pretrained(cls, pipeline.parent, subfolder=pipeline.name, device_map="balanced")
+    assert passed == [str(pipeline), {"device_map": "balanced"}]
+
+
+def test_only_the_files_that_are_used_are_downloaded_and_then_no_hub_is_needed(pipeline, hub, tmp_path):
+    cls, options = diffusers.DiffusionPipeline, {"variant": "fp16", "cache_dir": tmp_path, "token": False}
+    theirs = cls.from_pretrained(pipeline, variant="fp16")
+    files = {str(path.relative_to(pipeline)): path.read_bytes() for path in pipeline.rglob("*") if path.is_file()}
+    hub.files = files
+    ours = fw.torch.from_pretrained(cls, "owner/model", **options)
+    hub.files = {}
+    cached = fw.torch.from_pretrained(cls, "hf://owner/model", local_files_only=True, **options)
     assert_same_pipeline(ours, theirs)
     assert_same_pipeline(cached, theirs)
     assert ours.name_or_path == "owner/model"

@@ -57,7 +57,7 @@ def test_an_architecture_loads_trains_and_saves_over_its_own_folder(kind, tmp_pa
 @pytest.mark.parametrize(
     ("kind", "cls", "options"),
     [
-        ("gpt2", hf.AutoModel, {}),
+        ("gpt2", hf.AutoModel, {"revision": "main"}),
         ("gpt2", hf.AutoModelForCausalLM, {"torch_dtype": "bfloat16", "pad_token_id": 7, "low_cpu_mem_usage": True}),
         ("gpt2", hf.GPT2LMHeadModel, {"dtype": "auto", "pad_token_id": 7, "attn_implementation": "eager"}),
         ("gpt2", hf.GPT2LMHeadModel, {"generation_config": hf.GenerationConfig(max_length=9), "n_layer": 2}),
@@ -185,6 +185,27 @@ def test_damage_is_found_before_the_model_is_returned(tmp_path):
     assert not all(map(torch.equal, unchecked.parameters(), model.parameters()))
 
 
+def test_a_tensor_that_cannot_be_read_is_not_taken_for_a_missing_one(tmp_path):
+    (model := MODELS["gpt2"][0]()).config.save_pretrained(tmp_path)
+    state, name, sparse = model.state_dict(), "transformer.wpe.weight", torch.eye(2).to_sparse()
+    torch.save(state | {name: state[name].to_sparse()}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(fw.FormatError, match=r"wpe\.weight.*sparse"):
+        fw.torch.from_pretrained(LM, tmp_path)
+    torch.save(state | {"transformer.unused": sparse}, tmp_path / "pytorch_model.bin")
+    ours, info = fw.torch.from_pretrained(LM, tmp_path, output_loading_info=True)
+    assert (info["missing_keys"], info["unexpected_keys"]) == (set(), {"transformer.unused"})
+    torch.testing.assert_close(ours.state_dict(), state, rtol=0, atol=0)
+
+
+def test_a_tensor_that_only_the_index_lists_is_a_missing_one(tmp_path):
+    saved("gpt2", tmp_path, max_shard_size="10KB")
+    name, index = "transformer.ln_f.bias", json.loads((tmp_path / "model.safetensors.index.json").read_text())
+    state = safetensors.torch.load((shard := tmp_path / index["weight_map"][name]).read_bytes())
+    del state[name]
+    safetensors.torch.save_file(state, shard, {"format": "pt"})
+    assert not both(LM, tmp_path)[0].get_parameter(name).any()
+
+
 @pytest.mark.parametrize("placement", [{"device": "meta"}, {"device_map": {"": "meta"}}, {"device_map": "meta"}])
 def test_everything_ends_on_the_device_including_new_heads_and_buffers(placement, tmp_path):
     saved("mixtral", tmp_path)
@@ -252,6 +273,7 @@ def test_mistakes_are_named(tmp_path):
         (hf.AutoModel, {"device": "cpu", "device_map": "cpu"}, ValueError, "leave one out"),
         (hf.AutoModel, {"subfolder": "missing"}, FileNotFoundError, "missing/config.json"),
         (hf.AutoModel, {"revision": "v1"}, ValueError, "no revisions"),
+        (hf.AutoModel, {"verify": True, "device_map": "auto"}, ValueError, "checks nothing"),
         (hf.AutoModel, {"vocab_size": 70}, RuntimeError, "ignore_mismatched_sizes"),
     ]:
         with pytest.raises(error, match=message):

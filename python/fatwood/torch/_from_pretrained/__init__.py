@@ -51,6 +51,8 @@ def from_pretrained(
     dtype = torch_dtype(old_spelling if dtype is None else dtype)
     target = _device(device, options)
     hub_options = {name: value for name in HUB_OPTIONS if (value := options.pop(name, None)) is not None}
+    if revision == "main" and os.path.isdir(source):  # Scripts pass this default whatever the source is.
+        revision = None
     found = Source(os.fsdecode(source), revision, hub_options)
     request = Request(found.inside(subfolder) if subfolder else found, target, dtype, variant or None, verify, options)
 

@@ -105,7 +105,9 @@ def _default_dtype(dtype: torch.dtype | None) -> Iterator[None]:
 
 def _compare(model: Any, stored: Stored) -> Info:
     state, ignored = model.state_dict(), model._keys_to_ignore_on_load_unexpected or ()
-    shapes = ((name, torch.Size(one.shape), state[name].shape) for name, one in stored.items() if name in state)
+    # A tensor that cannot be read may have no shape. Reading it says what is wrong.
+    readable = ((name, one) for name, one in stored.items() if one.dtype is not None)
+    shapes = ((name, torch.Size(one.shape), state[name].shape) for name, one in readable if name in state)
     unexpected = (name for name in stored if name not in state)
     return {
         "missing_keys": [name for name in state if name not in stored],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 
 from fatwood import _store
-from fatwood._errors import InvalidTypeError
+from fatwood._errors import InvalidTypeError, InvalidValueError
 from fatwood.torch._from_pretrained.source import Source
 
 PIPELINE_INDEX = "model_index.json"
@@ -61,7 +62,15 @@ class Request:
 
     def hand_over(self, cls: Any, reason: str, **options: Any) -> Any:
         """The result of the library's own `from_pretrained`."""
-        options = {**self.source.options, **self.options, **options}
+        only = f"only {cls.__name__}.from_pretrained itself can load {self.source.name}, since {reason}"
+        if self.verify:
+            raise InvalidValueError(f"{only}, and it checks nothing; leave verify= out, and call fatwood.verify")
+        address, options = self.source.address, {**self.source.unpinned_options(), **self.options, **options}
+        # Diffusers would ignore the subfolder, and load the pipeline above it.
+        if is_pipeline(cls) and (subfolder := options.pop("subfolder", None)):
+            if not os.path.isdir(address):
+                raise InvalidValueError(f"{only}, and it takes no subfolder of a repository; download that first")
+            address = os.path.join(address, subfolder)
         options |= {
             name: value for name, value in ((_dtype_keyword(cls), self.dtype), ("variant", self.variant)) if value
         }
@@ -69,7 +78,7 @@ class Request:
         # Some quantized models cannot be moved afterwards.
         if not is_placed and self.device.type != "cpu" and not is_pipeline(cls) and find_spec("accelerate"):
             options["device_map"], is_placed = self.device, True
-        result = cls.from_pretrained(self.source.address, **options)
+        result = cls.from_pretrained(address, **options)
         _store.warn_caller(f"{self.source.name} was loaded by {cls.__name__}.from_pretrained itself, since {reason}")
         if not is_placed:
             self.move(result[0] if isinstance(result, tuple) else result)

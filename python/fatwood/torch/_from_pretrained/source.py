@@ -80,6 +80,10 @@ class Source:
         outer._prefix, outer.options = above + slash, {**self.options, "subfolder": above}
         return outer, name
 
+    def unpinned_options(self) -> dict[str, Any]:
+        """`options` with the caller's revision, for a call that applies it to other repositories too."""
+        return self.options | ({} if self._repository is None else {"revision": self._repository.address.revision})
+
     def has(self, file: str) -> bool:
         if self._repository is None:
             return self.path(file).is_file()

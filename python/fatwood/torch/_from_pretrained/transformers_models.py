@@ -113,7 +113,7 @@ def _config(cls: Any, is_auto: bool, source: Source, given: Any, overrides: Mapp
     """The config, and the keywords that it has no use for, which are for the model's constructor."""
     if isinstance(given, transformers.PreTrainedConfig):
         return given, dict(overrides)
-    path, options = (source.folder_with("config.json"), {}) if given is None else (given, source.options)
+    path, options = (source.folder_with("config.json"), {}) if given is None else (given, source.unpinned_options())
     if is_auto:
         options = {**options, "trust_remote_code": False}
     config_class = transformers.AutoConfig if is_auto else cls.config_class

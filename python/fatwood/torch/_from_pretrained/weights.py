@@ -52,9 +52,9 @@ class Weights:
             )
         if request.verify:
             store.verify()
-        entries = store.entries()
+        entries, absent = store.entries(), set(store.absent())
         # An index may list a tensor that its shard lacks, which the libraries take for a missing one.
-        self.stored = {one.full_path: one for one, _, _ in entries if one.dtype is not None or one.data_len}
+        self.stored = {one.full_path: one for one, _, _ in entries if one.full_path not in absent}
         self.dtypes = {name: _copy.dtype_of(one) for name, one in self.stored.items()}
         ties = {one.full_path: entries[first][0].full_path for one, first, _ in entries if first is not None}
         self._leaders = ties | {leader: leader for leader in ties.values()}
@@ -77,7 +77,9 @@ class Weights:
         Another thread starts on the `likely` names, while the library spends its time in Python. The value of each says
         whether a forward pass reads all of that tensor, so that its pages are worth bringing in.
         """
-        plain = (name for name, own in self.dtypes.items() if own in _CAST and name not in self._leaders)
+        # One that cannot be read would fail its whole batch, though the model may have no use for it.
+        readable = (name for name, one in self.stored.items() if one.dtype is not None)
+        plain = (name for name in readable if self.dtypes[name] in _CAST and name not in self._leaders)
         usual = (name for name in plain if not any(part in name for part in exceptions))
         self._usual_dtype, self._unread = dtype, dict.fromkeys(usual)
         # On a GPU each allocation takes the GIL, for which that thread would mostly wait.
@@ -150,7 +152,7 @@ class Weights:
 
     def _load(self, names: list[str], dtype: torch.dtype) -> Loaded:
         """The tensors, as `dtype` if we can cast them. Those on the host are still ours, and not yet checked."""
-        if self.device.type == "meta":
+        if self.device.type == "meta" and all(self.stored[name].dtype is not None for name in names):
             return {name: torch.empty(self.stored[name].shape, dtype=dtype, device="meta") for name in names}
         as_stored = (name for name in names if self.dtypes[name] == dtype)
         loaded: Loaded = {name: self._misaligned[name] for name in as_stored if name in self._misaligned}
