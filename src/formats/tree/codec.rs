@@ -23,7 +23,7 @@ impl Node {
         writer.0
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Result<Self> {
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
         let mut decoder = Decoder { reader: CborReader::new(bytes), count: 0 };
         let root = decoder.node(0).map_err(|error| error.about("its tree"))?;
         if decoder.reader.rest().is_empty() { Ok(root) } else { Err(malformed("other bytes follow it")) }

@@ -207,23 +207,29 @@ pub(crate) fn too_deep() -> Error {
 }
 
 impl Index {
-    /// The nesting that the checkpoint has, if any, checked against its tensors.
+    /// The nesting that the checkpoint records, if any. It need not [fit](Self::check_tree).
     pub fn root(&self) -> Result<Option<Node>> {
-        let root = match &self.tree {
-            None => return Ok(None),
-            Some(Tree::Decoded(root)) => return Ok(Some(root.clone())),
-            Some(Tree::Encoded(bytes)) => Node::decode(bytes)?,
-        };
+        match &self.tree {
+            None => Ok(None),
+            Some(Tree::Decoded(root)) => Ok(Some(root.clone())),
+            Some(Tree::Encoded(bytes)) => Node::decode(bytes).map(Some),
+        }
+    }
+
+    /// Fails unless `root` names just the tensors that are here. It does not in a first shard that is opened by itself,
+    /// or where another program has carried the record over to other tensors. Such a file is still a sound flat one.
+    pub fn check_tree(&self, root: &Node) -> Result<()> {
+        // A pickle's tree leaves out the tensors inside unknown objects.
+        if matches!(self.tree, Some(Tree::Decoded(_))) {
+            return Ok(());
+        }
         let named: HashSet<_> = root.tensors().into_iter().map(|tensor| tensor.name.as_str()).collect();
-        let absent = || root.tensors().into_iter().map(|tensor| &*tensor.name).find(|name| self.find(name).is_none());
-        let extra = || self.entries.iter().map(|entry| self.name(entry)).find(|name| !named.contains(name));
-        let error = match (absent(), extra()) {
+        let absent = root.tensors().into_iter().map(|tensor| &*tensor.name).find(|name| self.find(name).is_none());
+        let extra = self.entries.iter().map(|entry| self.name(entry)).find(|name| !named.contains(name));
+        let error = match (absent, extra) {
             (Some(name), _) => err!(Format, "its tree has tensor {name:?}, which the file lacks").with_tensor(name),
             (_, Some(name)) => err!(Format, "it has tensor {name:?}, which its tree lacks").with_tensor(name),
-            (None, None) => {
-                drop(named);
-                return Ok(Some(root));
-            }
+            (None, None) => return Ok(()),
         };
         Err(error.with_remedy(Remedy::advice("if this is one shard, open their index; a flat load gives what is here")))
     }

@@ -97,9 +97,10 @@ impl Checkpoint {
         self.root.name()
     }
 
-    /// The nesting that the checkpoint has, if any.
+    /// The nesting that the checkpoint has, if any, checked against its tensors.
     pub fn tree(&self) -> Result<Option<Node>> {
-        self.index.root().map_err(|error| error.about_file(self.name()))
+        let checked = |root: Node| self.index.check_tree(&root).map(|()| root);
+        self.index.root().and_then(|root| root.map(checked).transpose()).map_err(|error| error.about_file(self.name()))
     }
 
     /// All that a flat load leaves out.

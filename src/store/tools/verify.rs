@@ -73,7 +73,11 @@ impl Checkpoint {
                 return Err(err!(Format, "{reason}").about_tensor(index.name(entry)).about_file(self.name()));
             }
         }
-        self.tree().map(|_| result)
+        // One shard has only some of its tree's tensors.
+        if index.files.len() > 1 {
+            return self.tree().map(|_| result);
+        }
+        index.root().map(|_| result).map_err(|error| error.about_file(self.name()))
     }
 
     /// Checks the members of zip archives that hold none of the `checked` entries, such as an unreadable tensor's storage.

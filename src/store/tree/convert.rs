@@ -8,7 +8,11 @@ use crate::formats::tree::{Node, TreePath};
 use crate::path::covers;
 use crate::prelude::*;
 use crate::store::Store;
-use crate::{LayoutMap, Result};
+use crate::{Error, LayoutMap, Result};
+
+/// The most bytes of tree that a conversion makes of a pickle. Burn and the safetensors library read 100 MB of index, in
+/// which the tree may lie as hex digits, and its strings once more as metadata.
+const MAX_PICKLED_TREE: usize = 32_000_000;
 
 /// A tree that a conversion is to write.
 pub(crate) struct KeptTree {
@@ -27,14 +31,20 @@ impl KeptTree {
 }
 
 impl Store {
-    /// The tree at the store's key. `None` if the target is to be flat: the source is, or its tensors get other names.
+    /// The tree at the store's key. `None` if the target is to be flat: the source is, its tensors get other names, or
+    /// its nesting is too large to keep.
     pub(crate) fn tree_to_convert(&self) -> Result<Option<KeptTree>> {
         if self.renames_or_filters() || self.options.layout != LayoutMap::default() {
             return Ok(None);
         }
         let (whole, key) = (self.nested(), self.options.key.as_deref());
-        let checkpoint = whole.listing()?.checkpoint.clone();
-        let Some(tree) = checkpoint.tree()? else { return Ok(None) };
+        let checkpoint = match whole.listing() {
+            // A flat reading of a pickle takes less memory, and skips what it has seen.
+            Err(error) if matches!(error.plain(), Error::Limit(_)) => return Ok(None),
+            listing => listing?.checkpoint.clone(),
+        };
+        let tree = checkpoint.index.root().map_err(|error| error.about_file(checkpoint.name()))?;
+        let Some(tree) = tree.filter(|tree| checkpoint.index.check_tree(tree).is_ok()) else { return Ok(None) };
         let Ok(mut root) = key.map_or_else(|| Ok(tree.clone()), |key| tree.select(key)) else { return Ok(None) };
         let mut left_out = tree.values();
         let in_tree: HashSet<_> = left_out.iter().map(|one| one.name.clone()).collect();
@@ -62,7 +72,10 @@ impl Store {
                 tensor.name = names[tensor.name.as_str()].into();
             }
         });
-        Ok(Some(KeptTree { source, root, left_out }))
+        let encoded = root.encode();
+        let fits =
+            checkpoint.index.format.is_written() || encoded.len() <= MAX_PICKLED_TREE && Node::decode(&encoded).is_ok();
+        Ok(fits.then_some(KeptTree { source, root, left_out }))
     }
 
     /// What a flat copy of the store's tensors and labels lacks.

@@ -84,6 +84,15 @@ def test_convert_of_a_branch_casts_it_and_lists_the_rest(path):
     assert set(steps(changes)) == {"optimizer.state.0.step", "model.a.weight", "args.depth"}
 
 
+@pytest.mark.parametrize("count", [33, 600])
+def test_values_too_large_for_a_tree_are_left_out_of_a_conversion(count, path):
+    changes = fw.convert(pt.file(checkpoint(pt.tensor, log=[bytes(10**6)] * count), 4), path)
+    assert any(name.startswith("log") for name in steps(changes))
+    state = fw.load(path)
+    assert (list(state), state.scalars) == (["model.a.weight", "optimizer.state.0.step"], {"epoch": 3})
+    assert path.stat().st_size < 10**4
+
+
 def test_a_cast_spares_what_is_stored_as_a_view_of_another_dtype(tmp_path, path):
     fw.save_tree([normal(2).astype("complex128"), normal(2)], tmp_path / "tree.bpk")
     fw.convert(tmp_path / "tree.bpk", path, dtype="float16")

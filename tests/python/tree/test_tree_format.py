@@ -110,10 +110,19 @@ def test_a_tensor_that_does_not_fit_its_description_is_refused(fields):
 
 def test_a_tensor_that_the_tree_lacks_is_never_dropped():
     file = with_tree({}, {"w": normal(2)})
-    for read in (fw.load_tree, fw.verify):
-        with pytest.raises(fw.FormatError, match="which its tree lacks"):
-            read(file)
-    assert list(fw.load(file)) == ["w"]
+    with pytest.raises(fw.FormatError, match="which its tree lacks"):
+        fw.load_tree(file)
+    assert list(fw.load(file)) == fw.verify(file).verified == ["w"]
+
+
+def test_a_first_shard_by_itself_is_a_flat_file(tmp_path, path):
+    fw.save_tree({"a": normal(20), "b": [normal(20), 0.5]}, tmp_path / "t.safetensors", max_shard_size=100)
+    shard = tmp_path / "t-00001-of-00002.safetensors"
+    with pytest.raises(fw.FormatError, match="open their index"):
+        fw.load_tree(shard)
+    assert (fw.verify(shard).verified, fw.open(shard).ignored) == (["a"], {"b.1": "float"})
+    assert [change["sources"] for change in fw.convert(shard, path)][:2] == [["<root>"], ["b.1"]]
+    assert_same_tree(fw.load_tree(path), {"a": fw.tensor(normal(20))})
 
 
 def test_a_flat_copy_of_a_tree_has_the_first_version(path):
