@@ -95,7 +95,7 @@ class Builder:
     def __init__(self, device: DeviceLike | None = None, torch: TorchBuilder | None = None) -> None:
         self._device, self._torch, self._is_all_torch = device, torch, torch is not None
         # By the tensor that was read, which the load keeps alive, so that tied names get one object.
-        self._tensors: dict[tuple[int, str, bool], object] = {}
+        self._tensors: dict[tuple[int, str], object] = {}
 
     def load(self, store: _native.Store) -> Any:
         branch = store.branch()
@@ -128,7 +128,7 @@ class Builder:
             _require(kind, state := state or {}, dict)
             if not isinstance(value, Tensor):
                 return self._shared(kind, value, state)
-            key = id(value), kind, bool(state.get("requires_grad"))
+            key = id(value), kind
             if key not in self._tensors:
                 self._tensors[key] = self._shared(kind, value, state)
             return self._tensors[key]

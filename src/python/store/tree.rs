@@ -28,7 +28,7 @@ impl PyStore {
         let mut walk = Walk { builder: self.with(tree.py(), TreeBuilder::new)?, reduce };
         // A walk that fails stays where it was.
         match walk.node(tree) {
-            Ok(root) => Ok(PyContents(walk.builder.finish(&root))),
+            Ok(root) => Ok(PyContents(walk.builder.finish(&root)?)),
             Err(error) => {
                 let path = TreePath::name_of(walk.builder.path.as_str());
                 Err(about(tree.py(), error, &format!("cannot save {path:?}")))
@@ -190,8 +190,8 @@ struct Rebuild<'a, 'py> {
     build: &'a Bound<'py, PyAny>,
     /// In the order of [`Node::tensors`].
     tensors: std::vec::IntoIter<Tensor>,
-    /// The object of each tensor so far, by its identity.
-    tied: HashMap<usize, Bound<'py, PyTensor>>,
+    /// The object of each tensor so far, by its identity and its encoded state.
+    tied: HashMap<(usize, Vec<u8>), Bound<'py, PyTensor>>,
 }
 
 impl<'py> Rebuild<'_, 'py> {
@@ -212,7 +212,7 @@ impl<'py> Rebuild<'_, 'py> {
                 Ok(dict.into_any())
             }
             Node::Tensor(saved) => {
-                let tensor = self.tensors.next().map(|tensor| self.wrap(tensor)).transpose()?;
+                let tensor = self.tensors.next().map(|tensor| self.wrap(tensor, saved.state.clone())).transpose()?;
                 self.build.call1((&saved.class, tensor, self.object(&saved.state)?))
             }
             Node::Object(object) => {
@@ -226,8 +226,16 @@ impl<'py> Rebuild<'_, 'py> {
         items.iter().map(|item| self.object(item)).collect()
     }
 
-    fn wrap(&mut self, tensor: Tensor) -> PyResult<Bound<'py, PyTensor>> {
-        let identity = tensor.identity();
+    /// Tied names get one object only if they were saved with the same `state`, such as their attributes.
+    fn wrap(&mut self, tensor: Tensor, mut state: Node) -> PyResult<Bound<'py, PyTensor>> {
+        // The tensors in the state come next. They count by what they are, since each has a name of its own.
+        let mut inner = self.tensors.as_slice().iter();
+        state.each_mut(&mut |node| {
+            if let Node::Tensor(saved) = node {
+                saved.name = inner.next().map_or(0, Tensor::identity).to_string();
+            }
+        });
+        let identity = (tensor.identity(), state.encode());
         let object =
             self.tied.get(&identity).cloned().map_or_else(|| Bound::new(self.build.py(), PyTensor(tensor)), Ok)?;
         self.tied.insert(identity, object.clone());

@@ -6,7 +6,7 @@ use crate::formats::{Format, Labels};
 use crate::limits::{MAX_INDEX_BYTES, MAX_NESTING, MAX_TREE_VALUES};
 use crate::store::save::Contents;
 use crate::store::{Store, TensorSnapshot};
-use crate::{DType, Remedy, Tensor};
+use crate::{DType, Layout, LayoutMap, Remedy, Tensor};
 
 /// What a tensor or an object adds to the values of an encoded tree at most, beside its value and its state.
 const VALUES_OF_OBJECT: usize = 12;
@@ -70,7 +70,7 @@ impl TreeBuilder {
 
     /// Adds `tensor` under the current path. If the format lacks its dtype, it stores its parts or its bytes.
     pub fn tensor(&mut self, tensor: &Tensor, class: &str, state: Node) -> Result<Node> {
-        let mut found = TensorRef::new(&self.names.claim(self.path.tensor_name()), class, state);
+        let mut found = TensorRef::new(self.path.tensor_name(), class, state);
         let (dtype, mut stored) = (tensor.dtype(), tensor.clone());
         if dtype != DType::Quantized {
             if !tensor.is_contiguous() {
@@ -80,10 +80,15 @@ impl TreeBuilder {
                 found.dtype = Some(dtype);
                 stored = match dtype.real_part().filter(|_| dtype.is_complex()) {
                     Some(part) => tensor.unsqueeze(-1)?.view_dtype(part)?,
-                    None => tensor.view_dtype(DType::U8)?,
+                    None => {
+                        // The bytes have its shape, so under its name a flat load would pass them off as its values.
+                        found.name = format!("{}#{}", found.name, dtype.name());
+                        tensor.view_dtype(DType::U8)?
+                    }
                 };
             }
         }
+        found.name = self.names.claim(&found.name);
         self.snapshots.push(TensorSnapshot::from_tensor(&found.name, &stored));
         Ok(Node::Tensor(Box::new(found)))
     }
@@ -95,8 +100,22 @@ impl TreeBuilder {
         Node::tensor(&name)
     }
 
-    pub fn finish(self, root: &Node) -> Contents {
-        let labels = Labels { tree: Some(root.encode().into()), ..Labels::default() };
-        Contents { snapshots: self.snapshots, labels, ..Contents::default() }
+    pub fn finish(self, root: &Node) -> Result<Contents> {
+        let labels = Labels { tree: Some(root.encode().into()), layout: layouts_in(root), ..Labels::default() };
+        Contents::labelled(self.snapshots, labels)
     }
+}
+
+/// The tensors of the state dicts in Burn's layout, which a flat load must not take for PyTorch's.
+fn layouts_in(root: &Node) -> LayoutMap {
+    let mut layouts = LayoutMap::default();
+    root.each(&mut |node| {
+        if let Node::Object(object) = node
+            && object.class == "fatwood.StateDict"
+            && object.state.get("layout").and_then(Node::as_text) == Some(Layout::Burn.name())
+        {
+            layouts.paths.extend(object.value.tensors().iter().map(|tensor| (tensor.name.clone(), Layout::Burn)));
+        }
+    });
+    layouts
 }

@@ -67,6 +67,33 @@ def test_a_tensor_with_several_names_is_stored_once_and_stays_one(format):
     assert tree["as a tensor"].data_ptr() == tree["a"].ctypes.data
 
 
+def test_tensors_that_share_memory_keep_their_own_attributes():
+    values = fw.ones(3)
+    first, second, third = (fw.Parameter(values) for _ in range(3))
+    first.scale, second.scale, third.scale = fw.tensor(1), fw.tensor(2), 3
+    tree = fw.load_tree(saved([first, second, third, first, fw.Buffer(values), fw.Buffer(values, persistent=False)]))
+    assert [int(one.scale) for one in tree[:3]] == [1, 2, 3]
+    assert tree[0] is tree[3]
+    assert [one.persistent for one in tree[4:]] == [True, False]
+    assert len({one.data_ptr() for one in tree}) == 1
+
+
+def test_a_flat_load_does_not_take_the_bytes_of_a_float8_for_its_values():
+    weight = normal(3).astype(ml_dtypes.float8_e4m3fn)
+    file = saved({"model": {"weight": weight}})
+    assert list(fw.load(file, key="model")) == ["weight#float8_e4m3fn"]
+    assert_same(fw.load_tree(file, key="model.weight"), weight)
+
+
+@both_formats
+def test_a_state_dict_in_burns_layout_loads_into_a_module_from_a_tree(format):
+    weight, layer = normal(3, 3), fw.nn.Linear(3, 3, bias=False)
+    file = saved({"model": fw.StateDict({"weight": fw.tensor(weight)}, layout="burn"), "step": 1}, format=format)
+    for load in (fw.open, fw.load, fw.load_tree):
+        layer.load_state_dict(load(file, key="model"))
+        assert_same(layer.weight, weight.T)
+
+
 def test_a_dense_array_keeps_its_order_in_memory():
     array = normal(2, 3, 4, 5).transpose(0, 3, 1, 2)
     file = saved(array)
