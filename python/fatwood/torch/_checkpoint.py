@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def save(
     obj: object,
-    path: Path | Writable,
+    f: Path | Writable,
     *,
     metadata: Mapping[str, str] | None = None,
     overwrite: bool = True,
@@ -35,7 +35,7 @@ def save(
     """
     from fatwood._tree.functions import write
 
-    is_burnpack = isinstance(path, str | os.PathLike) and os.fsdecode(path).lower().endswith(".bpk")
+    is_burnpack = isinstance(f, str | os.PathLike) and os.fsdecode(f).lower().endswith(".bpk")
     options = {
         "metadata": metadata,
         "overwrite": overwrite,
@@ -46,11 +46,11 @@ def save(
         "progress": progress,
         "storage_options": storage_options,
     }
-    write(obj, path, options, torch_prefix="")
+    write(obj, f, options, torch_prefix="")
 
 
 def load(
-    source: Source,
+    f: Source,
     map_location: MapLocation = None,
     *,
     weights_only: bool | None = None,
@@ -71,7 +71,7 @@ def load(
     from fatwood._tree.build import Builder
     from fatwood.torch._values import TorchBuilder
 
-    is_protected = mmap is None and isinstance(source, str | os.PathLike) and not _store.is_url(source)
+    is_protected = mmap is None and isinstance(f, str | os.PathLike) and not _store.is_url(f)
     options = {
         "key": key,
         "subfolder": subfolder,
@@ -84,4 +84,4 @@ def load(
         "storage_options": storage_options,
     }
     builder = Builder(torch=TorchBuilder(map_location))
-    return builder.load(_store.for_source(source, options).reading_quantized())
+    return builder.load(_store.for_source(f, options).reading_quantized())

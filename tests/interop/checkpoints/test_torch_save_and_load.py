@@ -167,6 +167,11 @@ def test_a_missing_gpu_is_an_error_that_names_map_location(from_gpu):
     assert fw.load_tree(from_gpu)[1].device == "cpu"
 
 
+def test_the_arguments_have_torchs_names(tmp_path):
+    fw.torch.save(obj=[3], f=tmp_path / "run.pt")
+    assert fw.torch.load(f=tmp_path / "run.pt", map_location="cpu", weights_only=True) == [3]
+
+
 def test_file_objects_are_written_and_read_at_their_position(tmp_path):
     with open(tmp_path / "run", "wb") as file:
         file.write(b"head")
