@@ -101,19 +101,6 @@ pub(crate) fn entries(
     progress::track(reporter, Flow::Read, total, || fetch::fetch(positions.iter().map(leaf), take))
 }
 
-/// The bytes of each entry at `positions` in a mapping of its file, whatever their alignment. They are checked late.
-#[cfg(feature = "python")]
-pub(crate) fn mapped_bytes(
-    checkpoint: &Checkpoint,
-    positions: impl Iterator<Item = u32> + Clone,
-) -> Result<Vec<crate::tensor::Storage>> {
-    let viewed =
-        positions.map(|entry| views::Viewed { checkpoint, entry, policy: ReadPolicy::default(), usage: Usage::Keep });
-    let mut runs = views::Runs::default();
-    viewed.clone().for_each(|one| runs.add(one));
-    runs.view(viewed)
-}
-
 /// Writes each snapshot, cast, over the array beside it. After a failure the arrays hold a mixture of old and new.
 ///
 /// # Safety

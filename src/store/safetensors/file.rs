@@ -233,16 +233,17 @@ impl SafetensorsFile {
         if !matches!(self.access, Access::View | Access::Copy) || source.memory().is_some() || !source.favours_views() {
             return Ok(None);
         }
-        source.check_unchanged()?;
-        Ok(self.mapped.get().or_else(|| {
-            // A tied name would take a mapping of its own.
-            let mut views = read::mapped_bytes(&self.checkpoint, self.by_name()).ok()?.into_iter();
-            let index = &self.checkpoint.index;
-            let view = |position| {
-                (index.leader(position) == position).then(|| views.next()).flatten().unwrap_or_else(Storage::empty)
-            };
-            let all = (0..index.order().len() as u32).map(view).collect();
-            Some(self.mapped.with(|known| known.get_or_insert(all).clone()))
-        }))
+        if let Some(known) = self.mapped.get() {
+            return source.check_unchanged().map(|()| Some(known));
+        }
+        // A tied name would take a mapping of its own.
+        let (index, leaders) = (&self.checkpoint.index, self.by_name().collect::<Vec<_>>());
+        let views = read::view_bytes(&self.checkpoint, &leaders, ReadPolicy::default())?;
+        if views.is_empty() {
+            return Ok(None);
+        }
+        let mut all = vec![Storage::empty(); index.order().len()];
+        leaders.into_iter().zip(views).for_each(|(position, view)| all[position as usize] = view);
+        Ok(Some(self.mapped.with(|known| known.get_or_insert(all.into()).clone())))
     }
 }
