@@ -31,7 +31,8 @@ pub(crate) use common::detect::{read_index, read_nested_index};
 pub(crate) use common::index::{Codec, Derivation, Entry, Ignored, Index, Labels};
 pub(crate) use common::write_plan::{TensorToWrite, WritePlan};
 
-// Detection tries the rows in order. `common/table.rs` explains the columns.
+// Detection tries the rows in order. `common/table.rs` explains the columns. New rows go last, which keeps each
+// variant's number.
 common::table::formats! {
     /// Burn's `.bpk`.
     #[default]
@@ -61,28 +62,6 @@ common::table::formats! {
         extensions: ["bin", "pt", "pth", "ckpt"],
         labels: [],
         readers: [pytorch::ZIP_READER, pytorch::LEGACY_READER, pytorch::TAR_READER],
-        writer: None,
-        feature: "std",
-    }
-    /// What `torch.jit.save` writes.
-    TorchScript {
-        name: "torchscript",
-        family: "PyTorch",
-        // It shares `.pt` with the row above, and a `.ptl` is usually an export beside the checkpoint.
-        extensions: [],
-        labels: [],
-        readers: [torchscript::READER],
-        writer: None,
-        feature: "std",
-    }
-    /// A folder that `torch.distributed.checkpoint` wrote with its own writer.
-    TorchDistributed {
-        name: "distcp",
-        family: "PyTorch",
-        // No single `.distcp` file is a checkpoint.
-        extensions: [],
-        labels: [],
-        readers: [distributed::READER],
         writer: None,
         feature: "std",
     }
@@ -123,6 +102,28 @@ common::table::formats! {
         extensions: ["onnx"],
         labels: [],
         readers: [onnx::READER],
+        writer: None,
+        feature: "std",
+    }
+    /// What `torch.jit.save` writes.
+    TorchScript {
+        name: "torchscript",
+        family: "PyTorch",
+        // It shares `.pt` with the row above, and a `.ptl` is usually an export beside the checkpoint.
+        extensions: [],
+        labels: [],
+        readers: [torchscript::READER],
+        writer: None,
+        feature: "std",
+    }
+    /// A folder that `torch.distributed.checkpoint` wrote with its own writer.
+    TorchDistributed {
+        name: "distcp",
+        family: "PyTorch",
+        // No single `.distcp` file is a checkpoint.
+        extensions: [],
+        labels: [],
+        readers: [distributed::READER],
         writer: None,
         feature: "std",
     }

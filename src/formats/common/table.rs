@@ -13,7 +13,7 @@ use crate::prelude::*;
 /// Defines `Format`, with a variant for each row. The columns are:
 ///
 /// - `name`: what `Format::name` gives and `parse` takes.
-/// - `family`: what a message calls it in a list of formats. Rows that follow one another may share one.
+/// - `family`: what a message calls it in a list of formats. Several rows may share one.
 /// - `extensions`: those by which a folder's file is taken for a checkpoint. A save gives a path the first.
 /// - `labels`: the values of `format` in metadata that mean it. A save writes the first, and drops other formats'.
 /// - `readers`: a [`FormatReader`] for each form that its files take.

@@ -30,9 +30,12 @@ pub(super) fn error(start: &[u8]) -> Error {
         _ if starts(&["././@paxheader"]) => Some("a tar archive"),
         _ => None,
     };
-    let available = Format::ALL.iter().filter(|format| format.is_available());
-    let mut families: Vec<_> = available.map(|format| format.family()).collect();
-    families.dedup();
+    let mut families = Vec::new();
+    for family in Format::ALL.iter().filter(|format| format.is_available()).map(|format| format.family()) {
+        if !families.contains(&family) {
+            families.push(family);
+        }
+    }
     let known = in_words(families, "or");
     if let Some(kind) = kind {
         return err!(Format, "this is {kind}, not a {known} file");
