@@ -110,6 +110,7 @@ fn ties<'a>(tensors: &[TensorToWrite<'a>]) -> Vec<Vec<&'a str>> {
 mod tests {
     use super::*;
     use crate::formats::{Format, WritePlan};
+    use crate::tensor::Encoding;
 
     #[test]
     fn a_tensor_past_burns_limit_gets_a_warning_that_names_sharding() {

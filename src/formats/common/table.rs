@@ -92,6 +92,9 @@ macro_rules! formats {
 }
 pub(in crate::formats) use formats;
 
+#[cfg(feature = "std")]
+type ReadInFolder = fn(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bool) -> Result<Index>;
+
 /// Recognizes one form that a format's files take, and reads their index.
 ///
 /// With `verify`, `read` first checks an index that has a checksum against it.
@@ -103,10 +106,7 @@ pub(in crate::formats) enum FormatReader {
     },
     /// A file that its `start` identifies, and that may name others in its `folder`. Bytes in memory have no folder.
     #[cfg(feature = "std")]
-    InFolder {
-        recognizes: fn(start: &[u8]) -> bool,
-        read: fn(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bool) -> Result<Index>,
-    },
+    InFolder { recognizes: fn(start: &[u8]) -> bool, read: ReadInFolder },
     /// A zip archive that the names of its members identify.
     #[cfg(feature = "std")]
     Zip {

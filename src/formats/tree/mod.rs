@@ -11,7 +11,9 @@ mod names;
 mod select;
 mod values;
 
-pub(crate) use names::{LONE_NAME, TreePath, UniqueNames};
+#[cfg(feature = "std")]
+pub(crate) use names::LONE_NAME;
+pub(crate) use names::{TreePath, UniqueNames};
 
 use super::Index;
 use crate::error::{Error, Remedy, Result, err};

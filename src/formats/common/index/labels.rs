@@ -41,7 +41,7 @@ pub(crate) struct Ignored {
     /// Its type, or what else is known of it.
     pub kind: String,
     /// A short text that differs if the value does. `None` if not all of the value can be read.
-    #[cfg_attr(not(feature = "python"), expect(dead_code, reason = "only a comparison asks"))]
+    #[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only a comparison asks"))]
     pub literal: Option<String>,
 }
 
