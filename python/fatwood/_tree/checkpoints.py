@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fatwood import _native, _store
-from fatwood._errors import FormatError, InvalidValueError
+from fatwood._errors import FormatError, InvalidTypeError, InvalidValueError
 from fatwood._store import background
 from fatwood._tree.functions import contents_of, load_tree, save_tree
 
@@ -35,6 +35,7 @@ class Checkpoints:
             raise InvalidValueError(f"keep is at least 1, or None for all steps, not {keep}")
         self._folder, self._keep = os.path.abspath(os.fsdecode(folder)), keep
         self._pending: dict[Future[None], int] = {}
+        self._damaged: set[int] = set()
 
     def __repr__(self) -> str:
         return f"Checkpoints({self._folder!r}, keep={self._keep})"
@@ -90,6 +91,7 @@ class Checkpoints:
                     gone.add(step)
                 elif isinstance(error, FormatError) or error.errno == errno.EIO:
                     damage[step] = error
+                    self._damaged.add(step)
                 else:
                     raise
             else:
@@ -107,13 +109,16 @@ class Checkpoints:
         return _native.Steps(self._folder)
 
     def _path(self, step: int) -> str:
+        if not hasattr(step, "__index__"):
+            raise InvalidTypeError(f"the first argument is the step, an integer, not {type(step).__name__}")
         if not 0 <= operator.index(step) < 2**64:
             raise InvalidValueError(f"a step is an integer from 0 to 2**64 - 1, not {step}")
         return self._steps.path(operator.index(step))
 
     def _prune(self, saved: int) -> None:
+        self._damaged.discard(saved)
         if self._keep is not None:
-            self._steps.prune(saved, self._keep)
+            self._steps.prune(saved, self._keep, list(self._damaged))
 
     def _wait(self) -> None:
         # Another instance may be saving into the same folder.

@@ -100,6 +100,8 @@ def reduce(value: Any, *, torch_prefix: str) -> Reduced:
 
 def _way_out(value: Any) -> str:
     kind = type(value)
+    if getattr(value, "__name__", None) == "state_dict":
+        return "call it: state_dict()"
     if isinstance(value, type) or (callable(value) and not hasattr(kind, "state_dict")):
         return "save its name, and look it up when you load"
     for method in ("state_dict", "getstate", "get_state", "full_tensor", "_asdict", "isoformat", "total_seconds"):

@@ -52,7 +52,9 @@ def save(
 def load(
     f: Source,
     map_location: MapLocation = None,
+    pickle_module: object = None,
     *,
+    encoding: str | None = None,
     weights_only: bool | None = None,
     mmap: bool | None = None,
     key: str | None = None,
@@ -64,7 +66,9 @@ def load(
 ) -> Any:
     """`torch.load` for any checkpoint: `fatwood.load_tree`, with torch's tensors on the devices that they had.
 
-    Nothing in the file is executed, whatever `weights_only` says. `key` is the dotted path of one branch.
+    Nothing in the file is executed, and `pickle_module`, `encoding` and `weights_only` change nothing. `key` is the
+    dotted path of one branch.
+
     Tensors are checked, can be written to, and keep their values whatever happens to the file. By default those of a
     path are mapped as with `protect=True`, and `mmap=False` reads them. `mmap=True` neither protects nor checks them.
     """

@@ -68,10 +68,10 @@ for _package in _PACKAGES[1:]:
     import_module(f"{_package}.plugins.io").CheckpointIO.register(CheckpointIO)
 
 
-def load_from_checkpoint(cls: type[T], path: Path, map_location: MapLocation = None, **arguments: Any) -> T:
+def load_from_checkpoint(cls: type[T], checkpoint_path: Path, map_location: MapLocation = None, **arguments: Any) -> T:
     """`cls.load_from_checkpoint`, which calls `torch.load` itself and so never asks a plugin."""
     # A pickle is the only public way in. This one has just the plain values that were loaded.
-    torch.save(_load(path, "cpu"), buffer := io.BytesIO())
+    torch.save(_load(checkpoint_path, "cpu"), buffer := io.BytesIO())
     buffer.seek(0)
     restore = cls.load_from_checkpoint  # type: ignore[attr-defined]
     if "weights_only" in inspect.signature(restore).parameters:

@@ -29,7 +29,7 @@ impl PySteps {
         Ok(py.detach(|| self.0.create())?)
     }
 
-    fn prune(&self, py: Python<'_>, saved: u64, keep: usize) -> PyResult<()> {
-        Ok(py.detach(|| self.0.prune(saved, keep))?)
+    fn prune(&self, py: Python<'_>, saved: u64, keep: usize, damaged: Vec<u64>) -> PyResult<()> {
+        Ok(py.detach(|| self.0.prune(saved, keep, &damaged))?)
     }
 }

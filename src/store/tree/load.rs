@@ -62,13 +62,13 @@ impl Store {
         };
         if let Some(Unreadable { path, kind }) = root.unreadable().first() {
             let advice = match path.is_empty() {
-                true => "a flat load gives the tensors in it",
+                true => "fatwood.load gives the tensors in it, if it has any; its other values need torch.load",
                 false => {
                     "choose another branch as the key, or convert the file, which leaves this out and keeps the rest"
                 }
             };
-            let error =
-                err!(Format, "{:?} cannot be loaded without running code, being {kind}", TreePath::name_of(path));
+            let why = if kind.starts_with("a tensor") { ": it is" } else { " without running code, being" };
+            let error = err!(Format, "{:?} cannot be loaded{why} {kind}", TreePath::name_of(path));
             return Err(error.about_file(listing.checkpoint.name()).with_remedy(Remedy::advice(advice)));
         }
         Ok(Branch { root, listing })

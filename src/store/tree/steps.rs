@@ -46,12 +46,15 @@ impl Steps {
     /// Once the name of the step just `saved` is durable, removes all but the last `keep` of the steps up to it.
     ///
     /// Later steps do not count: a run that has gone back to an earlier one must not lose that to a damaged later one.
-    pub fn prune(&self, saved: u64, keep: usize) -> Result<()> {
-        let old: Vec<_> = self.list()?.into_iter().rev().filter(|&step| step <= saved).skip(keep).collect();
+    /// Nor do those known to be `damaged`, which go once they are older than all that stay.
+    pub fn prune(&self, saved: u64, keep: usize, damaged: &[u64]) -> Result<()> {
+        let (mut old, counts) = (self.list()?, |step: &&u64| **step <= saved && !damaged.contains(step));
+        let oldest_kept = old.iter().rev().filter(counts).nth(keep.saturating_sub(1)).copied().unwrap_or(0);
+        old.retain(|&step| step < oldest_kept);
         if !old.is_empty() {
             sync_folder(&self.0).map_err(|error| Error::io(&self.0, error))?;
         }
-        old.into_iter().rev().map(|step| self.path(step)).try_for_each(|path| match fs::remove_file(&path) {
+        old.into_iter().map(|step| self.path(step)).try_for_each(|path| match fs::remove_file(&path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 Err(Error::io(&path, error).with_hint("the new step is saved, but this old one is not removed"))
             }

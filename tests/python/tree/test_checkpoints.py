@@ -113,3 +113,23 @@ def test_bad_arguments_are_refused(run, tmp_path):
         run.save(-1, {})
     with pytest.raises(TypeError):
         run.save(state(1), 1)
+
+
+def test_a_damaged_step_does_not_push_out_an_intact_one(tmp_path):
+    checkpoints = fw.Checkpoints(tmp_path, keep=2)
+    for step in (1, 2):
+        checkpoints.save(step, state(step))
+    (tmp_path / "step-00000002.bpk").write_bytes(b"")
+    with pytest.warns(UserWarning, match="step 2 is damaged"):
+        assert checkpoints.load_latest()[0] == 1
+    checkpoints.save(3, state(3))
+    assert checkpoints.steps() == [1, 2, 3]
+    checkpoints.save(4, state(4))
+    assert checkpoints.steps() == [3, 4]
+
+
+def test_swapped_arguments_and_an_uncalled_state_dict_are_explained(run):
+    with pytest.raises(TypeError, match="the first argument is the step"):
+        run.save(state(40), 40)
+    with pytest.raises(TypeError, match=r"call it: state_dict\(\)"):
+        run.save(40, {"model": fw.nn.Linear(1, 1).state_dict})

@@ -47,6 +47,10 @@ def from_pretrained(
         raise InvalidTypeError(
             f"expected a class of transformers or diffusers, not {cls!r}; load_model fills any other module"
         )
+    if os.path.isfile(source):
+        raise InvalidValueError(
+            f"{os.fsdecode(source)} is a file; pass the folder that holds it and the model's config"
+        )
     old_spelling = options.pop("torch_dtype", None)
     dtype = torch_dtype(old_spelling if dtype is None else dtype)
     target = _device(device, options)

@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HINT = "; export the model again with an example of such a call"
+_MASK_HINT = (
+    f"; attention_mask needs one column for each token in the cache and each new one. If it has those, {_HINT[2:]}"
+)
 _TENSOR = fw.Tensor
 
 
@@ -142,7 +145,8 @@ def check(condition: object, place: str) -> None:
         line = traceback.extract_stack(limit=2)[0].line or ""
         test = line.removeprefix("check(").rpartition(",")[0]
         reason = f", which needs {test}" if test else ""
-        raise ValueError(f"this call leaves the path traced at {place}{reason}{_HINT}")
+        hint = _MASK_HINT if place.startswith("masking_utils.py") else _HINT
+        raise ValueError(f"this call leaves the path traced at {place}{reason}{hint}")
 
 
 def refuse_forward(model: object, *methods: str) -> None:
