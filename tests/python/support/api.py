@@ -4,13 +4,24 @@ import argparse
 import importlib
 import inspect
 import sys
+import types
 import typing
+
+
+def _signature(function):
+    """Of a class, that of the nearest constructor. Early releases of Python 3.11 prefer any inherited `__new__`."""
+    for base in function.__mro__ if inspect.isclass(function) else ():
+        if "__new__" in vars(base):
+            break
+        if inspect.isfunction(constructor := vars(base).get("__init__")):
+            return inspect.signature(types.MethodType(constructor, function))
+    return inspect.signature(function)
 
 
 def _parameters(name, function):
     """A line for each parameter, so that adding one removes no line."""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = _signature(function).parameters.values()
     except (TypeError, ValueError):
         return
     for position, parameter in enumerate(one for one in parameters if one.name != "self"):
