@@ -38,6 +38,6 @@ pub(crate) use {
     read_cache::ReadCache,
     source::{Bucket, FailedPut, Outcome, RemoteFolder},
     tar::tar_members,
-    write::{AtomicFile, CommitLock, Spool, exists, folder_of, follow_links, sync_folder},
+    write::{AtomicFile, CommitLock, Spool, exists, folder_of, follow_links, remove_file, sync_folder},
     zip::{Member, Zip},
 };

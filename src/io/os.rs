@@ -37,6 +37,17 @@ pub(super) fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result
     Ok(())
 }
 
+/// The numbers of the file's volume and of the file, which Windows leaves out of its metadata.
+#[cfg(windows)]
+pub(super) fn identity(file: &File) -> Option<[u32; 3]> {
+    use windows_sys::Win32::Storage::FileSystem::{BY_HANDLE_FILE_INFORMATION, GetFileInformationByHandle};
+    let (handle, mut found) =
+        (std::os::windows::io::AsRawHandle::as_raw_handle(file), BY_HANDLE_FILE_INFORMATION::default());
+    // SAFETY: the handle is open, and `found` is the structure that the call fills in.
+    let is_known = unsafe { GetFileInformationByHandle(handle, &mut found) } != 0;
+    is_known.then_some([found.dwVolumeSerialNumber, found.nFileIndexHigh, found.nFileIndexLow])
+}
+
 /// Whether the file is on a network or FUSE file system, where a mapping is slow and a lost
 /// connection would kill the process.
 #[cfg(target_os = "linux")]
@@ -86,6 +97,13 @@ pub(super) fn is_unsupported(error: &io::Error) -> bool {
     if error.raw_os_error() == Some(rustix::io::Errno::NOTSUP.raw_os_error()) {
         return true;
     }
+    #[cfg(windows)]
+    {
+        use windows_sys::Win32::Foundation::{ERROR_INVALID_FUNCTION, ERROR_NOT_SUPPORTED};
+        if matches!(error.raw_os_error().map(i32::cast_unsigned), Some(ERROR_INVALID_FUNCTION | ERROR_NOT_SUPPORTED)) {
+            return true;
+        }
+    }
     matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported)
 }
 
@@ -94,12 +112,26 @@ pub(crate) fn tolerate_no_modes(outcome: io::Result<()>) -> io::Result<()> {
     outcome.or_else(|error| if is_unsupported(&error) { Ok(()) } else { Err(error) })
 }
 
+/// Waits until the file is on the disk.
+pub(super) fn sync(file: &File) -> io::Result<()> {
+    match file.sync_all() {
+        // That was `F_FULLFSYNC`, which only some file systems have. The others, such as SMB, still have `fsync`.
+        #[cfg(target_vendor = "apple")]
+        Err(error)
+            if is_unsupported(&error) || error.raw_os_error() == Some(rustix::io::Errno::NOTTY.raw_os_error()) =>
+        {
+            Ok(rustix::io::retry_on_intr(|| rustix::fs::fsync(file))?)
+        }
+        outcome => outcome,
+    }
+}
+
 /// Reports the errors of earlier writes, which NFS and FUSE keep until a close. If `durable`, it waits for the disk.
 pub(super) fn flush(file: &File, durable: bool) -> io::Result<()> {
     // EACCES means here that a server refused the data.
     let lacks_sync = |error: &io::Error| is_unsupported(error) && error.kind() != io::ErrorKind::PermissionDenied;
     if durable {
-        file.sync_all().or_else(|error| if lacks_sync(&error) { Ok(()) } else { Err(error) })?;
+        sync(file).or_else(|error| if lacks_sync(&error) { Ok(()) } else { Err(error) })?;
     }
     #[cfg(unix)]
     {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import os
 import sys
 import warnings
@@ -46,6 +47,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _is_closed_pipe(error: Exception) -> bool:
+    """Windows' C library reports a write to one as an invalid argument. An error of a file would name that."""
+    is_invalid = isinstance(error, OSError) and (error.errno, error.filename) == (errno.EINVAL, None)
+    return isinstance(error, BrokenPipeError) or (os.name == "nt" and is_invalid and not sys.stdout.isatty())
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
@@ -61,14 +68,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
             code: Exit = COMMANDS[options.command].run(options)
         sys.stdout.flush()
-    except BrokenPipeError:
-        # Whoever read the output has seen enough. The flush at exit must not fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return Exit.CLOSED
     except KeyboardInterrupt:
         complain("interrupted")
         return Exit.INTERRUPTED
     except (fatwood.Error, OSError, ImportError, MemoryError, UnicodeError) as error:
+        if _is_closed_pipe(error):
+            # Whoever read the output has seen enough. The flush at exit must not fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return Exit.CLOSED
         message = explain(error, options)
         # Only an export's error has lines of its own. Any other line break came from a file.
         first, *rest = message.split("\n") if isinstance(error, fatwood.ExportError) else [message]

@@ -57,6 +57,11 @@ impl OpenFile {
     }
 
     pub fn is_same_version(&self, other: &Self) -> bool {
+        // Its clock may be too coarse to tell two saves apart.
+        #[cfg(windows)]
+        if os::identity(&self.file) != os::identity(&other.file) {
+            return false;
+        }
         self.version.is_same(&other.version)
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
 use super::sink::{Sink, buffered_writers};
-use super::{CommitLock, DIRECT_ALIGNMENT, temporary};
+use super::{CommitLock, DIRECT_ALIGNMENT, names, temporary};
 use crate::error::{Error, Remedy, Result, err};
 use crate::io::os;
 
@@ -103,8 +103,10 @@ impl AtomicFile {
             },
         };
         let written = name.metadata();
-        let replace = |name: TempPath| name.persist(target).map_err(|refusal| Error::io(&path, refusal.error));
-        let add = |name: TempPath| match name.persist_noclobber(target) {
+        let replace = |mut name: TempPath| {
+            names::replace(&name, target).map(|()| name.disable_cleanup(true)).map_err(|error| Error::io(&path, error))
+        };
+        let add = |name: TempPath| match names::add(name, target) {
             Ok(()) => Ok(()),
             Err(refusal) if refusal.error.kind() == io::ErrorKind::AlreadyExists => Err(exists(&path)),
             // The file system may have only the rename that replaces, so writers take turns to look first.
@@ -182,12 +184,4 @@ pub(crate) fn links(path: &Path) -> impl Iterator<Item = PathBuf> {
 /// Where `path` leads, whether or not anything is there yet.
 pub(crate) fn follow_links(path: &Path) -> PathBuf {
     links(path).last().unwrap_or_default()
-}
-
-/// Makes the rename durable. A folder that cannot be opened or synced is left to its file system.
-pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
-        Err(error) if os::is_unsupported(&error) => Ok(()),
-        outcome => outcome,
-    }
 }

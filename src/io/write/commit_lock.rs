@@ -4,7 +4,8 @@
 //! checkpoint, in which each writer makes a folder of its own. One that then finds itself alone there holds the lock.
 //!
 //! Others take the lock from a dead or silent holder by removing that holder's folder. This is safe even if the holder
-//! lives, because all its changes go by paths through that folder, and so fail from then on.
+//! lives, because all its changes go by paths through that folder, and so fail from then on. Windows
+//! resolves `..` without looking at the disk, so there the files themselves pass through that folder.
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::atomic::folder_of;
+use super::names;
 use super::owner::{Owner, owner_of, unique_name};
 use crate::error::{Error, Result};
 use crate::io::{checksum, os};
@@ -52,7 +54,14 @@ fn holders(lock: &Path) -> io::Result<Vec<Holder>> {
 
 /// Makes a folder, unless it exists, that whoever may write to its parent may also empty.
 fn create_shared_folder(path: &Path) -> io::Result<()> {
-    match fs::create_dir(path) {
+    // A folder that is being removed refuses access until its last handle is closed.
+    #[cfg(windows)]
+    let created = names::patiently(|| fs::create_dir(path));
+    #[cfg(not(windows))]
+    let created = fs::create_dir(path);
+    match created {
+        // It inherits its parent's rights. Copying the read-only attribute would prevent its removal.
+        Ok(()) if cfg!(windows) => {}
         Ok(()) => _ = folder_of(path).metadata().and_then(|parent| fs::set_permissions(path, parent.permissions())),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
         Err(error) => return Err(error),
@@ -91,6 +100,10 @@ impl CommitLock {
             // Another writer may be removing the lock's folder, or may not have set its permissions yet.
             let is_transient = |error: &io::Error| {
                 use ErrorKind::{DirectoryNotEmpty, NotFound, PermissionDenied, StaleNetworkFileHandle};
+                #[cfg(windows)]
+                if names::is_in_use(error) {
+                    return true;
+                }
                 matches!(error.kind(), DirectoryNotEmpty | NotFound | PermissionDenied | StaleNetworkFileHandle)
             };
             match attempt() {
@@ -110,6 +123,8 @@ impl CommitLock {
     }
 
     /// A path to `file`, which lies beside the checkpoint, that leads there only while the lock is held.
+    ///
+    /// On Windows, it only checks that the lock is held now.
     pub fn guard(&self, file: &Path) -> io::Result<PathBuf> {
         if self.last_heartbeat.get().elapsed() > HEARTBEAT {
             // Unlike a lookup, this is never answered from a cache.
@@ -118,12 +133,18 @@ impl CommitLock {
             let _ = fs::remove_dir(&sign);
             self.last_heartbeat.set(Instant::now());
         }
+        #[cfg(windows)]
+        self.own.metadata()?;
         Ok(self.own.join("../..").join(file.file_name().unwrap_or_default()))
     }
 
     /// Removes a `file` beside the checkpoint.
     pub fn remove(&self, file: &Path) -> Result<()> {
-        self.guard(file).and_then(fs::remove_file).map_err(|error| self.explain(Error::io(file, error)))
+        #[cfg(windows)]
+        let remove = |file: PathBuf| names::remove_through(&file, &self.own);
+        #[cfg(not(windows))]
+        let remove = names::remove_file;
+        self.guard(file).and_then(remove).map_err(|error| self.explain(Error::io(file, error)))
     }
 
     /// Replaces a `file` beside the checkpoint, or a link in its place, with one that holds `bytes`.
@@ -137,7 +158,7 @@ impl CommitLock {
         };
         let failed = |error| self.explain(Error::io(file, error));
         write().map_err(failed)?;
-        match self.guard(file).and_then(|file| fs::rename(&pending, file)) {
+        match self.guard(file).and_then(|file| names::replace(&pending, file)) {
             // NFS repeats a request whose answer was lost, and then reports the failure of the repetition.
             Err(_) if fs::read(file).is_ok_and(|found| found == bytes) && !pending.exists() => Ok(()),
             // Whoever takes the lock away empties the holder's folder first.

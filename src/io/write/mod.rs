@@ -8,6 +8,8 @@ mod atomic;
 #[cfg(feature = "std")]
 mod commit_lock;
 #[cfg(feature = "std")]
+mod names;
+#[cfg(feature = "std")]
 mod owner;
 mod sink;
 #[cfg(feature = "std")]
@@ -18,8 +20,9 @@ mod temporary;
 pub(crate) use sink::{MemorySink, Sink};
 #[cfg(feature = "std")]
 pub(crate) use {
-    atomic::{AtomicFile, exists, folder_of, follow_links, links, sync_folder},
+    atomic::{AtomicFile, exists, folder_of, follow_links, links},
     commit_lock::CommitLock,
+    names::{remove_file, sync_folder},
     spool::Spool,
 };
 

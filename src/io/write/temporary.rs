@@ -20,6 +20,12 @@ pub(super) fn with_name<T>(folder: &Path, make: impl FnMut(&Path) -> io::Result<
     Ok(Builder::new().prefix(&prefix).rand_bytes(0).suffix(SUFFIX).make_in(folder, make)?.into_parts())
 }
 
+/// A name in `folder` for a file that is on its way out.
+#[cfg(windows)]
+pub(super) fn fresh_name(folder: &Path) -> std::path::PathBuf {
+    folder.join([PREFIX, &unique_name(), SUFFIX].concat())
+}
+
 /// A new file whose mode is what the umask leaves, as for any other. It has no name, if the file system allows that.
 pub(super) fn create(folder: &Path) -> io::Result<(File, Option<TempPath>)> {
     #[cfg(target_os = "linux")]

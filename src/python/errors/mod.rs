@@ -123,6 +123,11 @@ fn os_error(
 fn errno(py: Python<'_>, error: &io::Error) -> PyResult<Option<i32>> {
     let name = match (error.raw_os_error(), error.kind()) {
         (Some(code), _) if cfg!(unix) => return Ok(Some(code)),
+        // Python translates Windows' codes.
+        (Some(code), _) if cfg!(windows) => {
+            return py.get_type::<PyOSError>().call1((0, "", py.None(), code))?.getattr("errno")?.extract();
+        }
+        (_, io::ErrorKind::TimedOut) if cfg!(windows) => "ETIMEDOUT",
         (_, io::ErrorKind::NotFound) => "ENOENT",
         (_, io::ErrorKind::AlreadyExists) => "EEXIST",
         (_, io::ErrorKind::IsADirectory) => "EISDIR",

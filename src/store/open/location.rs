@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::Checkpoint;
 #[cfg(feature = "std")]
-use super::find::{find_file, find_object, open_with_retries};
+use super::find::{find_file, find_object, open_file, open_with_retries};
 use crate::error::{Error, Remedy, Result, bail, err};
 #[cfg(feature = "std")]
 use crate::formats::shards::shard_names;
@@ -60,7 +60,7 @@ impl Location {
     pub fn open(&self, options: &Options, verify: bool) -> Result<Checkpoint> {
         let source = match self {
             #[cfg(feature = "std")]
-            Self::File(path) => return open_with_retries(|| find_file(path, options), verify, options.nested),
+            Self::File(path) => return open_file(path, options, verify),
             #[cfg(feature = "std")]
             Self::Remote(bucket, key) => {
                 return open_with_retries(|| find_object(bucket, key, options), verify, options.nested);

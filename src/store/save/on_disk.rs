@@ -14,7 +14,9 @@ use super::writer::Writer;
 use crate::error::{Error, Result, bail};
 use crate::formats::shards::names::{ShardNames, new_generation};
 use crate::formats::shards::{Shard, claimed_shards, write_index};
-use crate::io::{AtomicFile, CommitLock, Folder, LocalFolder, exists, folder_of, follow_links, sync_folder};
+use crate::io::{
+    AtomicFile, CommitLock, Folder, LocalFolder, exists, folder_of, follow_links, remove_file, sync_folder,
+};
 use crate::parallel;
 use crate::parallel::progress::{self, Flow};
 use crate::prelude::*;
@@ -81,7 +83,7 @@ impl OnDisk<'_> {
         let late_lock = || parallel::uninterrupted(|| CommitLock::acquire(path)).ok();
         let lock = lock.or_else(|| may_have_shards().then(late_lock)?);
         let has_both = lock.is_some() && path.exists() && index.exists();
-        if has_both && !options.overwrite && fs::remove_file(follow_links(path)).is_ok() {
+        if has_both && !options.overwrite && remove_file(follow_links(path)).is_ok() {
             return Err(exists(&index));
         }
         let warning = self.sync(folder_of(&follow_links(path)));
@@ -131,7 +133,7 @@ impl OnDisk<'_> {
         outcome.and_then(|()| self.switch(&shards, &lock)).inspect_err(|_| {
             // After the lock is lost, a plain name may be another writer's.
             for shard in &named {
-                let _ = lock.remove(shard).is_ok() || (!generation.is_empty() && fs::remove_file(shard).is_ok());
+                let _ = lock.remove(shard).is_ok() || (!generation.is_empty() && remove_file(shard).is_ok());
             }
         })
     }

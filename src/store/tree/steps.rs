@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::error::{Error, Result};
-use crate::io::sync_folder;
+use crate::io::{remove_file, sync_folder};
 
 /// The folder. Any file whose name is not just that of a step is left alone.
 pub(crate) struct Steps(pub PathBuf);
@@ -54,7 +54,7 @@ impl Steps {
         if !old.is_empty() {
             sync_folder(&self.0).map_err(|error| Error::io(&self.0, error))?;
         }
-        old.into_iter().map(|step| self.path(step)).try_for_each(|path| match fs::remove_file(&path) {
+        old.into_iter().map(|step| self.path(step)).try_for_each(|path| match remove_file(&path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 Err(Error::io(&path, error).with_hint("the new step is saved, but this old one is not removed"))
             }

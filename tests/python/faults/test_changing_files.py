@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import fatwood as fw
-from support import assert_same, linux_only, run_python
+from support import assert_same, linux_only, needs_unix, run_python
 from support.faults import numbered
+
+needs_change_time = needs_unix("change time that a copy must move")
 
 TRUNCATED_MEANWHILE = """
     import os, sys
@@ -42,7 +44,10 @@ TRUNCATED_MEANWHILE = """
         "fw.convert(path, new, quantize=8, quantize_filter='.', progress=progress)",
         "fw.save(fw.open(path), new, progress=progress)",
         "store = fw.open(path); os.truncate(path, 4096); model.load_state_dict(store)",
-        "state = fw.load(path); os.truncate(path, 4096); state['3'].sum()",
+        pytest.param(
+            "state = fw.load(path); os.truncate(path, 4096); state['3'].sum()",
+            marks=needs_unix("way to truncate a mapped file"),
+        ),
     ],
 )
 def test_work_on_a_truncated_file_raises(path, work):
@@ -60,6 +65,7 @@ def versions(tmp_path):
     return paths
 
 
+@needs_change_time
 @pytest.mark.parametrize("options", [{}, {"zero_copy": False}, {"verify": False}])
 @pytest.mark.parametrize("replace", [shutil.copy2, lambda new, old: subprocess.run(["cp", "-p", new, old], check=True)])
 def test_a_rewrite_that_keeps_the_modification_time_is_noticed(versions, replace, options):
@@ -77,7 +83,7 @@ def test_a_rewrite_that_keeps_the_modification_time_is_noticed(versions, replace
         lambda old, new: old.chmod(0o400),
         lambda old, new: os.link(old, old.with_name("link")),
         lambda old, new: old.rename(old.with_name("renamed")),
-        lambda old, new: new.replace(old),
+        pytest.param(lambda old, new: new.replace(old), marks=needs_unix("`os.replace` of an open file")),
         lambda old, new: old.unlink(),
     ],
     ids=["chmod", "link", "rename", "replace", "unlink"],
@@ -88,6 +94,7 @@ def test_a_change_that_leaves_the_bytes_alone_does_not_end_a_store(versions, cha
     assert_same(store["b"].to_tensor(), np.full(1000, 1))
 
 
+@needs_change_time
 def test_a_rewrite_that_also_changes_the_mode_is_noticed(versions):
     old, new = versions
     store = fw.open(old, verify=False)
@@ -100,6 +107,7 @@ def test_a_rewrite_that_also_changes_the_mode_is_noticed(versions):
         store["b"].to_tensor()
 
 
+@needs_change_time
 def test_a_rewrite_after_a_harmless_change_is_noticed(versions):
     old, new = versions
     store = fw.open(old)

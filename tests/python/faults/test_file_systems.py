@@ -15,9 +15,12 @@ import pytest
 import fatwood as fw
 from support import ROOT
 from support.faults import IS_LONG, files, number_of, numbered, rounds
+
+if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+    pytest.skip("it uses seccomp, with the system calls of x86-64", allow_module_level=True)
+
 from support.syscalls import FILE_SYSTEMS
 
-pytestmark = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="it uses seccomp")
 CHANGES = "link linkat rename renameat renameat2 unlink mkdir rmdir"
 SHARDS = {"max_shard_size": 16_000}
 

@@ -1,4 +1,3 @@
-import fcntl
 import random
 import shutil
 import signal
@@ -43,7 +42,7 @@ for number in itertools.count(first):
     print(number, time.perf_counter() - start, flush=True)
 """
 
-each_signal = pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["kill", "Ctrl-C"])
+each_signal = pytest.mark.parametrize("stop", [getattr(signal, "SIGKILL", None), signal.SIGINT], ids=["kill", "Ctrl-C"])
 
 
 def stopped(code, arguments, stop, moments):
@@ -107,6 +106,8 @@ def test_a_save_in_the_background_that_is_stopped_leaves_the_old_checkpoint_or_t
 
 
 def test_a_dead_writers_temporary_file_is_removed_and_a_live_ones_is_not(path):
+    import fcntl
+
     fw.save(numbered(0), path)
     for name in (".fatwood-dead.tmp", ".fatwood-live.tmp", "mine.tmp"):
         path.with_name(name).touch()

@@ -6,8 +6,8 @@ import pytest
 
 import fatwood as fw
 from fatwood._cli import main
-from support import assert_same_state, linux_only, models, normal, pt
-from support.faults import files
+from support import assert_same_state, linux_only, models, needs_unix, normal, pt
+from support.faults import files, number_of, numbered
 
 STATE = {name: normal(2, seed=len(name)) for name in ["", ".", "a..b", "a", "a.b", "naïve 名前 🔥", 'q"\\\n\0', "0"]}
 
@@ -28,8 +28,9 @@ class Wrapped:
         ("MODEL.BPK", "burnpack"),
         ("v1.2.3.SAFETENSORS", "safetensors"),
         ("epoch-0.25", "burnpack"),
-        ("-dash#?%20.bpk", "burnpack"),
-        pytest.param(os.fsdecode(b"caf\xe9.bpk"), "burnpack", marks=linux_only),
+        ("-dash#%20.bpk", "burnpack"),
+        pytest.param("-dash#?%20.bpk", "burnpack", marks=needs_unix("question marks in names")),
+        pytest.param("caf\udce9.bpk", "burnpack", marks=linux_only),
     ],
 )
 @pytest.mark.parametrize("wrap", [str, Path, Wrapped, lambda path: Wrapped(os.fsencode(path))])
@@ -101,3 +102,29 @@ def test_the_longest_name_that_the_system_allows_works(tmp_path):
     for overwrite in (False, True):
         fw.save(STATE, path := tmp_path / ("n" * 251 + ".bpk"), overwrite=overwrite)
     assert_same_state(fw.load(path), STATE)
+
+
+@pytest.mark.parametrize("size", [None, 16_000], ids=["file", "shards"])
+def test_a_path_may_be_longer_than_windows_260_characters(size, tmp_path):
+    folder = tmp_path.joinpath(*["模型 " + "n" * 60] * 5)
+    # Python itself needs this prefix, unless a setting of the system lifts the limit.
+    os.makedirs(verbatim := rf"\\?\{folder}" if os.name == "nt" else folder)
+    for number, place in enumerate([folder, folder, Path(verbatim)]):
+        fw.save(numbered(number), place / "model.bpk", max_shard_size=size, overwrite=number > 0)
+        assert number_of(place / "model.bpk") == number_of(place) == number
+    with pytest.raises(FileExistsError):
+        fw.save(STATE, folder / "model.bpk", max_shard_size=size)
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows has drive letters")
+@pytest.mark.parametrize("size", [None, 16_000], ids=["file", "shards"])
+def test_every_spelling_of_a_windows_path_names_the_same_checkpoint(size, path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    drive, rest = os.path.splitdrive(path)
+    slashed = rest.replace("\\", "/")
+    spellings = [drive + slashed, f"{drive}/{slashed}", rest, drive.lower() + path.name, rf".\a\..\{path.name}"]
+    for number, spelling in enumerate(spellings):
+        fw.save(numbered(number), spelling, max_shard_size=size, overwrite=True)
+        assert number_of(spelling) == number_of(path) == number
+        assert len(files(path.parent)) == (4 if size else 1)
+        assert main(["verify", spelling]) == 0

@@ -20,7 +20,7 @@ def test_every_generation_has_fixtures():
 @every_file
 @pytest.mark.parametrize("zero_copy", [None, False])
 def test_we_read_what_burn_reads(file, zero_copy):
-    oracle, store = json.loads(file.with_suffix(".json").read_text()), fw.open(file, zero_copy=zero_copy)
+    oracle, store = json.loads(file.with_suffix(".json").read_text("utf-8")), fw.open(file, zero_copy=zero_copy)
     assert (store.metadata, store.layout, sorted(store)) == (oracle["metadata"], "burn", sorted(oracle["tensors"]))
     assert store.scalars == {name: next(iter(typed.values())) for name, typed in (oracle["scalars"] or {}).items()}
     for name, expected in oracle["tensors"].items():

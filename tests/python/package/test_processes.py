@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import fatwood as fw
-from support import models, normal, run_python
+from support import models, needs_unix, normal, run_python
 
 
 def test_threads_share_a_store_and_a_module(path):
@@ -20,6 +20,7 @@ def test_threads_share_a_store_and_a_module(path):
         assert set(pool.map(work, range(64))) == {source.weight.numpy().tobytes()}
 
 
+@needs_unix("fork")
 def test_a_forked_child_loads_saves_and_makes_its_own_ids(path):
     fw.save({"a": normal(5_000_000)}, path, durable=False)
     code = """
@@ -38,6 +39,7 @@ def test_a_forked_child_loads_saves_and_makes_its_own_ids(path):
     assert len(set(run_python(code, path).split())) == 3
 
 
+@needs_unix("SIGINT for one process")
 def test_ctrl_c_stops_a_save_that_releases_the_gil_and_leaves_the_old_file(path):
     path.write_bytes(b"old")
     # The other thread can send the signal only once the save has let go of the GIL.

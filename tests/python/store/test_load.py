@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import fatwood as fw
-from support import assert_same, bpk, linux_only, mapped_file, normal, run_python
+from support import assert_same, bpk, linux_only, mapped_file, needs_unix, normal, run_python
 from support.damage import flipped
 from support.models import to_bytes
 
@@ -65,6 +65,7 @@ def test_file_objects_mmaps_and_stores_load_and_other_types_are_refused(saved):
         fw.load(3)
 
 
+@needs_unix("mkfifo")
 def test_a_pipe_is_read(path):
     os.mkfifo(path)
     writer = threading.Thread(target=path.write_bytes, args=[FILE])

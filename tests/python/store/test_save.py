@@ -7,7 +7,7 @@ import pytest
 import xxhash
 
 import fatwood as fw
-from support import DTYPES, assert_same, bpk, linux_only, models, normal, run_python, sample
+from support import DTYPES, assert_same, bpk, linux_only, models, needs_unix, normal, run_python, sample
 from support.models import to_bytes
 
 
@@ -97,6 +97,7 @@ def test_a_file_that_appears_during_the_save_is_kept(path):
     assert (os.listdir(path.parent), path.read_bytes()) == ([path.name], b"other writer")
 
 
+@needs_unix("modes")
 def test_a_new_file_honours_the_umask_and_a_replaced_one_keeps_its_mode(path):
     old = os.umask(0o027)
     try:

@@ -24,8 +24,23 @@ FLOATS = ["float64", "float32", "float16", "bfloat16"]
 INTEGERS = ["int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8"]
 DTYPES = [*FLOATS, *INTEGERS, "bool"]
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it uses Linux's /proc, signals or system calls")
 needs_mnist = pytest.mark.skipif(not MNIST.exists(), reason="Burn's MNIST model is not beside this checkout")
+
+
+def needs_unix(what):
+    return pytest.mark.skipif(os.name != "posix", reason=f"Windows has no {what}")
+
+
+def fails_under(emulator, reason):
+    """For `make test-arm`, which names "qemu" in the environment, and `make test-windows`, which names "wine"."""
+    return pytest.mark.skipif(os.environ.get("EMULATOR") == emulator, reason=f"{emulator} {reason}")
+
+
+def _read_proc(name):
+    if sys.platform != "linux":
+        pytest.skip("the rest of it reads Linux's /proc")
+    return Path("/proc/self", name).read_text()
 
 
 def numpy_dtype(name):
@@ -55,7 +70,7 @@ def assert_same(found, expected):
 
 def mapped_file(tensor):
     """The file that the kernel says the tensor's first byte is mapped from."""
-    for line in Path("/proc/self/maps").read_text().splitlines():
+    for line in _read_proc("maps").splitlines():
         span, *_, name = line.split(maxsplit=5)
         start, end = (int(bound, 16) for bound in span.split("-"))
         if start <= tensor.data_ptr() < end:
@@ -120,7 +135,7 @@ def flip(path, position, bit=0):
 
 def bytes_read():
     """What this process has read through system calls so far."""
-    return int(Path("/proc/self/io").read_text().split()[1])
+    return int(_read_proc("io").split()[1])
 
 
 def cached_share(path):
@@ -135,7 +150,7 @@ def cached_share(path):
 def evict(path):
     """Drops the file from the page cache, or skips the test where that cannot be done."""
     if sys.platform != "linux":
-        pytest.skip("it needs Linux")
+        pytest.skip("only Linux drops one file from its cache")
     with open(path, "rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

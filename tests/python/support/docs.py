@@ -9,7 +9,7 @@ from support import ROOT
 
 
 def _examples(page, fence):
-    return re.findall(rf"```{fence}\n(.*?)```", page.read_text(), re.DOTALL)
+    return re.findall(rf"```{fence}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
 def pages(fence):
