@@ -149,7 +149,8 @@ def test_verify_goes_through_all_files_and_exits_with_the_worst(run):
     run("verify", "plain.npy", "--strict", code=1)
     results = run("verify", "bad.safetensors", "good.bpk", "--json", code=3)["results"]
     assert [(result["ok"], result.get("type")) for result in results] == [(False, "ChecksumError"), (True, None)]
-    assert "missing.bpk: No such file" in run("verify", "missing.bpk", code=4)
+    missing = "missing.bpk: No such file" if os.name == "posix" else "(os error 2)"
+    assert missing in run("verify", "missing.bpk", code=4)
 
 
 def test_diff_compares_names_shapes_and_values_across_formats(run):
