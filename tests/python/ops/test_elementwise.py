@@ -1,5 +1,6 @@
 import math
 import operator
+import os
 
 import numpy as np
 import pytest
@@ -53,6 +54,8 @@ def test_a_unary_function_matches_numpy(name, x):
 
 @pytest.mark.parametrize("name", [name for name in UNARY if name != "sign"])
 def test_a_unary_function_matches_numpy_on_extreme_values(name):
+    if name in ("sin", "cos") and os.environ.get("EMULATOR") == "wine":
+        pytest.skip("MinGW's sine and cosine are wrong at 1e30")
     x = np.float32([0, -0.0, 0.5, -2.5, 1e-30, 88, 89, -103, -105, 1e30, -1e30, np.inf, -np.inf, np.nan])
     expected = UNARY[name](wide(x)).astype(np.float32)
     np.testing.assert_allclose(getattr(fw, name)(x).numpy(), expected, rtol=1e-6, atol=1e-38)

@@ -32,11 +32,6 @@ def needs_unix(what):
     return pytest.mark.skipif(os.name != "posix", reason=f"Windows has no {what}")
 
 
-def fails_under(emulator, reason):
-    """For `make test-arm`, which names "qemu" in the environment, and `make test-windows`, which names "wine"."""
-    return pytest.mark.skipif(os.environ.get("EMULATOR") == emulator, reason=f"{emulator} {reason}")
-
-
 def _read_proc(name):
     if sys.platform != "linux":
         pytest.skip("the rest of it reads Linux's /proc")
