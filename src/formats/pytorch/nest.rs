@@ -202,11 +202,13 @@ impl<'a> Nester<'a, '_> {
                 let class = str::from_utf8(name).unwrap_or_default().trim_start_matches('x');
                 (class, Node::List(self.items(arguments)?), Node::None)
             }
-            (b"pathlib" | b"pathlib._local", b"PosixPath", _) => {
+            (b"pathlib" | b"pathlib._local", b"PosixPath" | b"WindowsPath", _)
+                if cfg!(windows) || name == b"PosixPath" =>
+            {
                 let parts = self.items(arguments)?;
                 let Some(parts) = parts.iter().map(Node::as_text).collect::<Option<Vec<_>>>() else { return Ok(None) };
                 let path: std::path::PathBuf = parts.into_iter().collect();
-                ("pathlib.Path", Node::Text(path.to_string_lossy().into()), Node::None)
+                ("pathlib.Path", Node::Text(path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")), Node::None)
             }
             (b"torch", b"device", [_] | [_, _]) => match &self.items(arguments)?[..] {
                 [Node::Text(kind)] => ("device", Node::Text(kind.clone()), Node::None),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fatwood as fw
-from support import assert_same_state, flip, models, normal, pt
+from support import assert_same_state, flip, models, needs_unix, normal, pt
 from support.faults import files
 
 STATE = {"c": normal(100), "a": normal(100, seed=1), "large": normal(500), "none": normal(0), "b": normal(10)}
@@ -59,6 +59,7 @@ def test_a_module_keeps_its_ties_and_its_layout(extension, layout, tmp_path):
     assert (models.contents(fresh), fw.open(tmp_path).layout) == (models.contents(model), layout)
 
 
+@needs_unix("promise that a deleted file vanishes while it is open")
 def test_a_replacement_takes_fresh_names_and_leaves_nothing_of_the_old(path):
     folder, new = path.parent, {name: array + 1 for name, array in STATE.items()}
     fw.save(STATE, folder / "model-20261225.bpk", max_shard_size=10_000)
