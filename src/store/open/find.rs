@@ -61,16 +61,16 @@ pub(super) fn open_with_retries(find: impl Fn() -> Result<Found>, verify: bool, 
 /// Opens a checkpoint on a disk. On Windows a save may leave its name vacant for a moment, so a failure is not yet final.
 pub(super) fn open_file(path: &Path, options: &Options, verify: bool) -> Result<Checkpoint> {
     const PAUSES_MS: &[u64] = if cfg!(windows) { &[1, 4, 20, 75] } else { &[] };
-    let open = || open_with_retries(|| find_file(path, options), verify, options.nested);
-    for &pause in PAUSES_MS {
-        match open() {
-            Err(error) if matches!(error.plain(), Error::Io { .. }) || path.is_dir() => {
-                std::thread::sleep(std::time::Duration::from_millis(pause));
+    let find = || {
+        for &pause in PAUSES_MS {
+            match find_file(path, options) {
+                Ok(found) => return Ok(found),
+                Err(_) => std::thread::sleep(std::time::Duration::from_millis(pause)),
             }
-            outcome => return outcome,
         }
-    }
-    open()
+        find_file(path, options)
+    };
+    open_with_retries(find, verify, options.nested)
 }
 
 /// A checkpoint may turn from one file into shards or back, so the file is tried once more after its index.
