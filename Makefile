@@ -12,7 +12,7 @@ export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .PHONY: demo test test-cuda lint format test-interop test-burn test-faults test-packages test-valgrind fuzz
-.PHONY: test-embedded pin-rust-api bench bench-host bench-burn build release
+.PHONY: check-ports test-arm test-windows test-embedded pin-rust-api bench bench-host bench-burn build release
 
 demo: build
 	$(BIN)/fatwood demo
@@ -75,6 +75,16 @@ test-embedded: $(VENV)/wasm.stamp
 	cargo test --locked --lib --no-default-features --features std cuda::
 	$(DEPENDENCIES) | grep '^cudarc '
 	crates=$$($(DEPENDENCIES) --no-default-features --features std) && ! echo "$$crates" | grep '^cudarc '
+
+# Type-checks the code that only other systems compile.
+check-ports:
+	for target in x86_64-pc-windows-msvc aarch64-apple-darwin aarch64-unknown-linux-gnu; do \
+		scripts/cross-cargo.sh $$target rustc --locked --lib --features python --profile check -- -D warnings || exit; \
+	done
+
+# The Python tests for Linux on Arm under qemu, and for Windows under Wine. ARGS go to pytest.
+test-arm test-windows: $(VENV)/build.stamp
+	scripts/test-emulated.sh $(@:test-%=%) $(ARGS)
 
 # The long versions of the tests that kill, race and mutate.
 test-faults: build $(VENV)/dev.stamp $(TORCH)/dev.stamp

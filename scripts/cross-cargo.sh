@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a cargo command for a target without an operating system, with whichever toolchain is at hand:
+# Runs a cargo command for another target, with whichever toolchain is at hand:
 # your own if it has the target, else conda-forge's if there is micromamba, else your own after `rustup target add`.
 set -euo pipefail
 
@@ -11,7 +11,7 @@ target=$1
 shift
 
 cache=$(cd "$(dirname "$0")/.." && pwd)/target
-version=1.96.0
+version=1.94.0
 toolchain=$cache/rust-$version
 options=(--target "$target" --target-dir "$cache/cross")
 
@@ -24,19 +24,26 @@ if has_target; then
 elif command -v micromamba >/dev/null; then
     if [ ! -f "$toolchain/ready.stamp" ]; then
         rm -rf "$toolchain"
+        libraries=(rust-std-{wasm32-unknown-unknown,aarch64-unknown-linux-gnu,aarch64-apple-darwin,x86_64-pc-windows-msvc})
         micromamba create --yes --quiet --prefix "$toolchain" --override-channels --channel conda-forge \
-            "rust=$version" "rust-src=$version" "rust-std-wasm32-unknown-unknown=$version"
+            "rust=$version" "rust-src=$version" "${libraries[@]/%/=$version}"
         touch "$toolchain/ready.stamp"
     fi
-    # conda-forge has no `core` for microcontrollers, and building it is unstable. The variable is set for every
-    # target, because a change to it rebuilds the macro crates that the targets share.
+    # conda-forge has no library for microcontrollers or MinGW, and building one is unstable. The variable is set for
+    # every target, because a change to it rebuilds the macro crates that the targets share.
     export PATH=$toolchain/bin:$PATH RUSTC_BOOTSTRAP=1
-    has_target || options+=("-Zbuild-std=core,alloc")
+    if ! has_target; then
+        [[ $target == *-none-* ]] && options+=("-Zbuild-std=core,alloc") || options+=(-Zbuild-std)
+    fi
 elif command -v rustup >/dev/null; then
     rustup target add "$target"
 else
     echo "$0: Rust's library for $target is not installed, and neither rustup nor micromamba is there to fetch it" >&2
     exit 1
 fi
+
+# The extension uses Python's stable ABI, so no interpreter of the target need be asked.
+unset PYO3_PYTHON
+export PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1
 
 exec cargo "$1" "${options[@]}" "${@:2}"
