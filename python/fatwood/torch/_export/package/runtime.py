@@ -9,9 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HINT = "; export the model again with an example of such a call"
-_MASK_HINT = (
-    f"; attention_mask needs one column for each token in the cache and each new one. If it has those, {_HINT[2:]}"
-)
+_MASK_HINT = "; attention_mask needs a column for each cached and each new token"
 _TENSOR = fw.Tensor
 
 
@@ -145,7 +143,8 @@ def check(condition: object, place: str) -> None:
         line = traceback.extract_stack(limit=2)[0].line or ""
         test = line.removeprefix("check(").rpartition(",")[0]
         reason = f", which needs {test}" if test else ""
-        hint = _MASK_HINT if place.startswith("masking_utils.py") else _HINT
+        hint = _MASK_HINT if place.startswith("masking_utils.py") else ""
+        hint += f". If it has those, {_HINT[2:]}" if hint else _HINT
         raise ValueError(f"this call leaves the path traced at {place}{reason}{hint}")
 
 
