@@ -148,7 +148,7 @@ pub(super) fn parse(text: &[u8]) -> Result<ShardIndex<'_>> {
 pub(in crate::formats) fn is_inside(path: &str) -> bool {
     let mut parts = path.trim_start_matches("./").split('/');
     !path.contains(|letter: char| letter.is_control() || letter == '\\' || (letter == ':' && cfg!(windows)))
-        && parts.all(|part| !matches!(part, "" | "." | "..") && !(cfg!(windows) && part.ends_with(['.', ' '])))
+        && parts.all(|part| !(matches!(part, "" | "." | "..") || cfg!(windows) && part.ends_with(['.', ' '])))
 }
 
 /// The shards that the index in `source` lists.
