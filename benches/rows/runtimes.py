@@ -75,7 +75,12 @@ def decoding(bits: int, workspace: Workspace) -> Row:
             run = partial(llama.seconds_per_token, llama.written(bits, workspace.folder), SEEN, flash)
             label = f"Q{bits}_0" + ", flash attention" * flash
             variants.append(Variant("llama.cpp", label, run, check=float))  # It shows no result to check.
-    return Row(f"SmolLM2-135M, {bits} bits, the token after {SEEN}", variants, self_timed=True, caveats=caveats)
+    return Row(
+        f"SmolLM2-135M, {bits} bits, each of the 32 tokens after {SEEN - 16}",
+        variants,
+        self_timed=True,
+        caveats=caveats,
+    )
 
 
 def _logits_after(model: Any, seen: np.ndarray, last: np.ndarray) -> Any:
