@@ -60,6 +60,13 @@ impl Array {
         self.view(self.geometry.permuted(order))
     }
 
+    /// A view of `len` positions of `dim`, from `start` on. Only the storage bounds it, not this array's own extent.
+    pub fn narrowed(&self, dim: usize, start: usize, len: usize) -> Result<Self> {
+        let mut geometry = self.geometry.clone();
+        geometry.stride_through(dim, start, len, 1);
+        self.view(geometry)
+    }
+
     /// The same elements under a shape of as many, copied only if no view can show them so.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         match self.geometry.reshaped(shape) {

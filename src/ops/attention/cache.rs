@@ -19,11 +19,6 @@ pub(crate) fn extend_cache(cache: &Tensor, new: &Tensor) -> Result<Tensor> {
         }
         _ => return cat(&[cache, new], -2).map(Tensor::from),
     };
-    let rows = |array: &Array, start: usize, len: usize| {
-        let mut geometry = array.geometry().clone();
-        geometry.stride_through(axis, start, len, 1);
-        array.view(geometry)
-    };
     let total = held.saturating_add(count);
     let (memory, spare) = match cache.replace_spare_rows(0).checked_sub(count) {
         Some(spare) if count > 0 => (old, spare),
@@ -32,13 +27,13 @@ pub(crate) fn extend_cache(cache: &Tensor, new: &Tensor) -> Result<Tensor> {
             shape[axis] = total.saturating_add(spare);
             let memory = Array::compute_bytes(old.dtype(), &shape, |_| Ok(()))?;
             // SAFETY: `memory` is not shared yet.
-            unsafe { rows(&memory, 0, held)?.assign(&old)? };
+            unsafe { memory.narrowed(axis, 0, held)?.assign(&old)? };
             (memory, spare)
         }
     };
     // SAFETY: no tensor shows these rows, and this call has taken the only right to them.
-    unsafe { rows(&memory, held, count)?.assign(&added)? };
-    let extended = Tensor::from(rows(&memory, 0, total)?);
+    unsafe { memory.narrowed(axis, held, count)?.assign(&added)? };
+    let extended = Tensor::from(memory.narrowed(axis, 0, total)?);
     extended.replace_spare_rows(spare);
     Ok(extended)
 }

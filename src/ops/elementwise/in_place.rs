@@ -61,12 +61,7 @@ fn blocks(target: &Tensor, other: &Operand) -> Result<Option<Vec<(Tensor, Operan
             continue;
         };
         for (start, len) in [(extent / 2, extent.div_ceil(2)), (0, extent / 2)] {
-            let half = |array: &Array| {
-                let mut geometry = array.geometry().clone();
-                geometry.stride_through(dim, start, len, 1);
-                array.view(geometry)
-            };
-            pending.push(arrays.iter().map(half).collect::<Result<_>>()?);
+            pending.push(arrays.iter().map(|array| array.narrowed(dim, start, len)).collect::<Result<_>>()?);
         }
     }
     Ok(Some(blocks))

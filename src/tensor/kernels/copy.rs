@@ -107,10 +107,8 @@ impl Array {
         let whole = Self::compute_bytes(dtype, &shape, |_| Ok(()))?;
         let mut start = 0;
         for part in parts {
-            let mut window = whole.geometry().clone();
-            window.stride_through(dim, start, part.shape()[dim], 1);
             // SAFETY: `whole` is not shared yet, so nothing else can use its elements.
-            unsafe { whole.view(window)?.assign(part)? };
+            unsafe { whole.narrowed(dim, start, part.shape()[dim])?.assign(part)? };
             start += part.shape()[dim];
         }
         Ok(whole)
