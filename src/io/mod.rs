@@ -28,6 +28,8 @@ pub(crate) use read::{Check, Output, ReadBuffers, ReadJob, Reader, read};
 #[cfg(feature = "python")]
 pub(crate) use source::{Remote, populate};
 pub(crate) use source::{Source, ViewOptions};
+#[cfg(feature = "python")]
+pub(crate) use write::replace_file;
 pub(crate) use write::{MemorySink, Sink, WriteJob, write};
 #[cfg(feature = "std")]
 pub(crate) use {

@@ -1,6 +1,7 @@
 //! The `fatwood._native` extension. It converts arguments, results and errors, and holds no logic.
 
 mod errors;
+mod files;
 mod interop;
 mod ops;
 mod settings;
@@ -39,6 +40,7 @@ mod _native {
 
     #[pymodule_export]
     use super::{
+        files::replace_file,
         interop::dispatch::{Switch, set_gradient_guard, set_metaclass, swap_torch_scope, torch_scope},
         interop::dlpack::from_dlpack,
         interop::numpy::{adopt_arrays, from_numpy},

@@ -17,6 +17,8 @@ mod spool;
 #[cfg(feature = "std")]
 mod temporary;
 
+#[cfg(feature = "python")]
+pub(crate) use names::replace as replace_file;
 pub(crate) use sink::{MemorySink, Sink};
 #[cfg(feature = "std")]
 pub(crate) use {

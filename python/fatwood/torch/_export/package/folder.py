@@ -12,6 +12,7 @@ from keyword import iskeyword
 from pathlib import Path
 
 from fatwood._errors import InvalidValueError
+from fatwood._native import replace_file
 from fatwood.torch._export.package import constants
 from fatwood.torch._export.source.files import WEIGHTS
 
@@ -42,7 +43,7 @@ def staged(folder: Path, overwrite: bool) -> Iterator[Path]:
             return
         for file in _FILES:
             if (stage / file).exists():
-                os.replace(stage / file, folder / file)
+                replace_file(stage / file, folder / file)
             else:
                 (folder / file).unlink(missing_ok=True)
         shutil.rmtree(folder / "__pycache__", ignore_errors=True)
