@@ -5,6 +5,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 TORCH := .venv-torch
 STAND_IN := --manifest-path tests/cuda/stand_in/Cargo.toml --target-dir target/stand-in
+CROSS := scripts/ports/cross.sh
 WASM := --manifest-path examples/wasm/Cargo.toml
 
 # One interpreter for every build, so that cargo never rebuilds PyO3 for another.
@@ -13,9 +14,10 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .PHONY: demo test test-cuda lint format test-interop test-burn test-faults test-packages test-valgrind fuzz
 .PHONY: check-ports test-arm test-windows test-embedded pin-rust-api bench bench-host bench-burn build release
+.PHONY: wheels test-wheels
 
-demo: build
-	$(BIN)/fatwood demo
+demo:
+	@PYTHON=$(PYTHON) scripts/demo.sh
 
 test: build $(VENV)/dev.stamp
 	cargo test --locked
@@ -69,8 +71,8 @@ test-burn:
 
 # The crate without `std`: built for a microcontroller, and run in WebAssembly. It fetches those targets if need be.
 test-embedded: $(VENV)/wasm.stamp
-	scripts/cross-cargo.sh thumbv7em-none-eabihf build --locked --lib --no-default-features
-	scripts/cross-cargo.sh wasm32-unknown-unknown build --locked $(WASM)
+	$(CROSS) thumbv7em-none-eabihf cargo build --locked --lib --no-default-features
+	$(CROSS) wasm32-unknown-unknown cargo build --locked $(WASM)
 	$(BIN)/python examples/wasm/run.py target/cross/wasm32-unknown-unknown/debug/fatwood_wasm.wasm
 	cargo test --locked --lib --no-default-features --features std cuda::
 	$(DEPENDENCIES) | grep '^cudarc '
@@ -79,12 +81,12 @@ test-embedded: $(VENV)/wasm.stamp
 # Type-checks the code that only other systems compile.
 check-ports:
 	for target in x86_64-pc-windows-msvc aarch64-apple-darwin aarch64-unknown-linux-gnu; do \
-		scripts/cross-cargo.sh $$target rustc --locked --lib --features python --profile check -- -D warnings || exit; \
+		$(CROSS) $$target cargo rustc --locked --lib --features python --profile check -- -D warnings || exit; \
 	done
 
 # The Python tests for Linux on Arm under qemu, and for Windows under Wine. ARGS go to pytest.
 test-arm test-windows: $(VENV)/build.stamp
-	scripts/test-emulated.sh $(@:test-%=%) $(ARGS)
+	scripts/ports/test-emulated.sh $(@:test-%=%) $(ARGS)
 
 # The long versions of the tests that kill, race and mutate.
 test-faults: build $(VENV)/dev.stamp $(TORCH)/dev.stamp
@@ -93,6 +95,20 @@ test-faults: build $(VENV)/dev.stamp $(TORCH)/dev.stamp
 
 test-packages: $(VENV)/build.stamp $(TORCH)/dev.stamp
 	scripts/check-packages.sh
+
+# The sdist, and the wheels for Linux, in dist/. Zig links them against old C libraries.
+WHEELS := $(foreach libc,gnu musl,$(foreach processor,x86_64 aarch64,wheel-$(processor)-unknown-linux-$(libc)))
+wheels: $(WHEELS)
+	$(BIN)/maturin sdist --out dist
+
+wheel-%-gnu: POLICY := manylinux_2_28
+wheel-%-musl: POLICY := musllinux_1_2
+wheel-%: $(VENV)/zig.stamp
+	PATH=$(abspath $(BIN)):$$PATH $(CROSS) $* maturin build --locked --release --zig --compatibility $(POLICY) --out dist
+
+# Installs what `make wheels` left in dist/, and runs it. ARGS choose among the script's cases.
+test-wheels: $(VENV)/build.stamp
+	scripts/ports/test-wheels.sh $(ARGS)
 
 test-valgrind:
 	env CARGO_TARGET_$(shell rustc --print host-tuple | tr a-z- A-Z_)_RUNNER='valgrind --quiet --error-exitcode=1' \
@@ -143,6 +159,10 @@ $(VENV)/build.stamp: pyproject.toml
 
 $(VENV)/dev.stamp: tests/requirements.txt scripts/lint-requirements.txt $(VENV)/build.stamp
 	$(BIN)/pip install --quiet -r tests/requirements.txt -r scripts/lint-requirements.txt
+	touch $@
+
+$(VENV)/zig.stamp: $(VENV)/build.stamp
+	$(BIN)/pip install --quiet 'ziglang==0.15.*'
 	touch $@
 
 $(VENV)/wasm.stamp: examples/wasm/requirements.txt $(VENV)/build.stamp

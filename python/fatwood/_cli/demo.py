@@ -3,6 +3,7 @@
 import argparse
 import time
 
+import fatwood
 from fatwood._cli.common import Exit, emit, say
 
 SHADES = " .:-=+*#@"
@@ -30,11 +31,28 @@ def run(options: argparse.Namespace) -> Exit:
         counts = {"bytes": size, "tensors": len(state), "mapped": mapped, "digits": len(labels), "right": right}
         emit({**counts, "load_ms": load_ms, "run_ms": run_ms})
         return Exit.DONE
-    say(f"Loaded {size / 1e3:.0f} KB in {load_ms:.1f} ms; {mapped} of {len(state)} tensors are mapped.")
-    say()
     for row in images[:SHOWN].transpose(0, 1).tolist():
         say(" ".join("".join(SHADES[pixel // 2] * 2 for pixel in line) for line in row))
     say(" ".join(f"is a {answer}".center(16) for answer in answers[:SHOWN]))
     say()
-    say(f"Right on {right} of {len(labels)} digits that it was not trained on, in {run_ms:.1f} ms.")
+    say(f"Ready in {load_ms:.1f} ms: {mapped} of this classifier's {len(state)} tensors are mapped, not copied.")
+    say(f"Right on {right} of {len(labels)} digits that it was not trained on, in {run_ms:.0f} ms, without torch.")
+    say(f"With one bit of its weights flipped, {_after_damage(images[:1])}.")
     return Exit.DONE
+
+
+def _after_damage(images: fatwood.Tensor) -> str:
+    """What becomes of a run on a damaged copy of the weights."""
+    from importlib.resources import files
+
+    from fatwood.demo import DigitClassifier
+
+    weights = bytearray(files("fatwood.demo").joinpath("classifier.bpk").read_bytes())
+    weights[len(weights) // 2] ^= 1
+    model = DigitClassifier().eval()
+    try:
+        model.load(weights)
+        model(images)
+    except fatwood.ChecksumError as error:
+        return f"it raises ChecksumError for {error.tensor}, and gives no answer"
+    return "it still gives an answer"

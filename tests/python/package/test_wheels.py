@@ -7,9 +7,9 @@ import venv
 
 import pytest
 
-from support import ROOT, linux_only
+from support import ROOT, linux_only, not_under_qemu
 
-pytestmark = linux_only
+pytestmark = [linux_only, not_under_qemu("it has no compiler; `make test-wheels` installs the wheels there")]
 
 MAPPED_FILES = """
 import {module}
@@ -53,8 +53,10 @@ def test_the_example_project_runs_on_weights_mapped_from_its_package(installed):
 
 def test_the_demo_classifies_digits_on_weights_mapped_from_our_package(installed):
     python, packages = installed
-    right, _, count = python("-m", "fatwood", "demo").partition("Right on ")[2].split()[:3]
+    output = python("-m", "fatwood", "demo")
+    right, _, count = output.partition("Right on ")[2].split()[:3]
     assert int(right) > 0.98 * int(count) > 300
+    assert "raises ChecksumError for layers." in output
     weights = packages / "fatwood/demo/classifier.bpk"
     assert weights.stat().st_size < 200_000
     sources = python("-c", MAPPED_FILES.format(module="fatwood.demo", load="load_classifier")).splitlines()

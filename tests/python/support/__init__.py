@@ -32,6 +32,10 @@ def needs_unix(what):
     return pytest.mark.skipif(os.name != "posix", reason=f"Windows has no {what}")
 
 
+def not_under_qemu(why):
+    return pytest.mark.skipif(os.environ.get("EMULATOR") == "qemu", reason=f"under qemu, {why}")
+
+
 def _read_proc(name):
     if sys.platform != "linux":
         pytest.skip("the rest of it reads Linux's /proc")

@@ -1,19 +1,18 @@
 #!/usr/bin/env bash
-# Runs a cargo command for another target, with whichever toolchain is at hand:
+# Runs cargo or maturin for another target, with whichever toolchain is at hand:
 # your own if it has the target, else conda-forge's if there is micromamba, else your own after `rustup target add`.
 set -euo pipefail
 
 if [ $# -lt 2 ]; then
-    echo "usage: $0 TARGET CARGO_COMMAND [ARGUMENT...]" >&2
+    echo "usage: $0 TARGET COMMAND [ARGUMENT...]" >&2
     exit 2
 fi
 target=$1
 shift
 
-cache=$(cd "$(dirname "$0")/.." && pwd)/target
+cache=$(cd "$(dirname "$0")/../.." && pwd)/target
 version=1.94.0
 toolchain=$cache/rust-$version
-options=(--target "$target" --target-dir "$cache/cross")
 
 has_target() {
     [ -d "$(rustc --print target-libdir --target "$target")" ]
@@ -29,11 +28,12 @@ elif command -v micromamba >/dev/null; then
             "rust=$version" "rust-src=$version" "${libraries[@]/%/=$version}"
         touch "$toolchain/ready.stamp"
     fi
-    # conda-forge has no library for microcontrollers or MinGW, and building one is unstable. The variable is set for
-    # every target, because a change to it rebuilds the macro crates that the targets share.
+    # conda-forge has no library for microcontrollers, musl or MinGW, and building one is unstable. The variable is set
+    # for every target, because a change to it rebuilds the macro crates that the targets share.
     export PATH=$toolchain/bin:$PATH RUSTC_BOOTSTRAP=1
     if ! has_target; then
-        [[ $target == *-none-* ]] && options+=("-Zbuild-std=core,alloc") || options+=(-Zbuild-std)
+        [[ $target == *-none-* ]] && crates=core,alloc || crates=std
+        export CARGO_UNSTABLE_BUILD_STD=$crates
     fi
 elif command -v rustup >/dev/null; then
     rustup target add "$target"
@@ -46,4 +46,4 @@ fi
 unset PYO3_PYTHON
 export PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1
 
-exec cargo "$1" "${options[@]}" "${@:2}"
+CARGO_BUILD_TARGET=$target CARGO_TARGET_DIR=$cache/cross exec "$@"
