@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from fatwood import _native
     from fatwood._typing import Path, SaveOptions, State
 
+# On Windows, Ctrl-C does not interrupt a wait for a lock.
+_LONGEST_WAIT = 0.1 if os.name == "nt" else None
+
 
 class _SaveFuture(Future[None]):
     """A future that notes when its exception is retrieved, so that the others can be logged at exit."""
@@ -136,6 +139,17 @@ class _Queue:
         if self.worker is None:
             self._work()
 
+    def wait(self, is_wanted: Callable[[str], bool]) -> None:
+        """Waits for the unfinished saves whose key is wanted."""
+        if self.is_inside_a_save():
+            return
+        with self.lock:
+            waited = [save for key, saves in self.unfinished.items() if is_wanted(key) for save in saves]
+        for save in waited:
+            self.work_if_unattended()
+            while not save.ended.wait(_LONGEST_WAIT):
+                pass
+
     def is_inside_a_save(self) -> bool:
         """Whether this thread is the writer, which must not wait: earlier saves have ended, and later ones follow."""
         return self.writer == threading.get_ident()
@@ -178,15 +192,15 @@ def _checkpoint_key(path: Path) -> str:
 
 def wait_for(path: Path | None) -> None:
     """Waits for the saves to `path`, or with None for all, so that an older state cannot overwrite a newer one."""
-    if not _queue.unfinished or _queue.is_inside_a_save():
-        return
-    key = None if path is None else _checkpoint_key(path)
-    with _queue.lock:
-        groups = _queue.unfinished.values() if key is None else [_queue.unfinished.get(key, set())]
-        waited = [save for group in groups for save in group]
-    for save in waited:
-        _queue.work_if_unattended()
-        save.ended.wait()
+    if _queue.unfinished:
+        wanted = None if path is None else _checkpoint_key(path)
+        _queue.wait(lambda key: wanted in (None, key))
+
+
+def wait_for_folder(folder: str) -> None:
+    """Waits for the saves to the files in `folder`."""
+    wanted = os.path.realpath(folder)
+    _queue.wait(lambda key: os.path.dirname(key) == wanted)
 
 
 def take_unreported(future: Future[None]) -> BaseException | None:

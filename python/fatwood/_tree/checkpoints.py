@@ -23,7 +23,7 @@ class Checkpoints:
     """The last `keep` steps of a training, as one file each in `folder`. With `keep=None`, it keeps them all.
 
     A step holds whatever `save_tree` takes. An old one is removed only once the new one is on the disk, so a kill or a
-    crash at any moment leaves a step to resume from. Every call but `save_async` first waits for background saves.
+    crash at any moment leaves a step to resume from. Every call first waits for the folder's background saves.
     """
 
     __module__ = "fatwood"
@@ -36,6 +36,8 @@ class Checkpoints:
         self._folder, self._keep = os.path.abspath(os.fsdecode(folder)), keep
         self._pending: dict[Future[None], int] = {}
         self._damaged: set[int] = set()
+        self._later: set[int] = set()
+        """The steps after the one last saved, which a warning has covered."""
 
     def __repr__(self) -> str:
         return f"Checkpoints({self._folder!r}, keep={self._keep})"
@@ -44,9 +46,13 @@ class Checkpoints:
         return type(self), (self._folder, self._keep)
 
     def save(self, step: int, tree: object) -> None:
-        """Saves `tree` as `step`, in place of any file that it has, and then removes the steps that are too old."""
+        """Saves `tree` as `step`, in place of any file that it has, and then removes the steps that are too old.
+
+        It warns once if the folder has a later step, which stays and which `load_latest` would give.
+        """
         path = self._path(step)
         self._wait()
+        self._warn_of_later_steps(step)
         self._steps.create()
         save_tree(tree, path, overwrite=True)
         self._prune(step)
@@ -54,10 +60,13 @@ class Checkpoints:
     def save_async(self, step: int, tree: object) -> Future[None]:
         """`save` on another thread. It returns once it has copied the values, which you may then change.
 
+        It first waits for the folder's previous save, so that a slow disk never makes copies pile up in memory.
         The future's `result()` waits, and raises what the save raised. If you do not ask, a later call warns.
         """
         path = self._path(step)
+        background.wait_for_folder(self._folder)
         self._warn_of_failures()
+        self._warn_of_later_steps(step)
         self._steps.create()
         store = _store.for_saving(path, {"overwrite": True}, is_queued=True)
         future = background.start(store, contents_of(tree, store), path, partial(self._prune, operator.index(step)))
@@ -124,6 +133,16 @@ class Checkpoints:
         # Another instance may be saving into the same folder.
         background.wait_for(None)
         self._warn_of_failures()
+
+    def _warn_of_later_steps(self, step: int) -> None:
+        """They are another run's, or were left behind by going back. Either way, a restart would resume from them."""
+        later = {other for other in self._steps.all() if other > operator.index(step)} - self._damaged
+        if later - self._later:
+            _store.warn_caller(
+                f"{self._folder} already has step {max(later)}, which load_latest() will prefer to step {step}; "
+                "give a new run a folder of its own, or to go back for good remove the files of the later steps"
+            )
+        self._later = later
 
     def _warn_of_failures(self) -> None:
         """A training that never looks at its futures must not learn only at exit that nothing was saved."""
