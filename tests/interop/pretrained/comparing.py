@@ -33,12 +33,12 @@ def assert_same_model(ours, theirs):
         assert describe(ours) == describe(theirs)
 
 
-def both(cls, source, **options):
+def both(cls, source, *model_args, **options):
     """Our model and the library's, once they have been found the same."""
     torch.manual_seed(1)
-    theirs = cls.from_pretrained(str(source), **options)
+    theirs = cls.from_pretrained(str(source), *model_args, **options)
     torch.manual_seed(1)
-    ours = fw.torch.from_pretrained(cls, source, **options)
+    ours = fw.torch.from_pretrained(cls, source, *model_args, **options)
     assert_same_model(ours, theirs)
     return ours, theirs
 

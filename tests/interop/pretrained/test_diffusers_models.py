@@ -208,6 +208,8 @@ def test_a_pipeline_and_its_parts_go_to_the_device(pipeline):
         fw.torch.from_pretrained(diffusers.DiffusionPipeline, pipeline, variant="int8")
     with pytest.raises(TypeError, match="neither a model nor a pipeline"):
         fw.torch.from_pretrained(diffusers.DDIMScheduler, pipeline, subfolder="scheduler")
+    with pytest.raises(TypeError, match="takes only keywords after the source"):
+        fw.torch.from_pretrained(diffusers.DiffusionPipeline, pipeline, "meta")
 
 
 def test_an_old_pipeline_has_its_files_side_by_side(tmp_path):

@@ -78,6 +78,15 @@ def test_other_heads_prefixes_and_options_are_treated_as_the_library_does(kind, 
     both(cls, tmp_path, **options)
 
 
+@pytest.mark.parametrize("cls", [hf.BertModel, hf.AutoModel])
+def test_positional_arguments_reach_the_constructor(cls, tmp_path):
+    saved("bert", tmp_path)
+    add_pooling_layer = False
+    assert both(cls, tmp_path, add_pooling_layer)[0].pooler is None
+    with pytest.warns(UserWarning, match="force_download= is given"):
+        assert fw.torch.from_pretrained(cls, tmp_path, add_pooling_layer, force_download=True).pooler is None
+
+
 def test_an_auto_class_chooses_by_the_architecture_and_may_take_only_the_text_model(tmp_path):
     funnel = hf.FunnelConfig(vocab_size=50, block_sizes=[1, 1], d_model=8, n_head=2, d_head=4, d_inner=8)
     hf.FunnelBaseModel(funnel).save_pretrained(tmp_path / "funnel")

@@ -24,7 +24,7 @@ _STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential", "disk")
 def from_pretrained(
     cls: type[Any],
     source: Path,
-    *,
+    *model_args: Any,
     device: torch.device | str | int | None = None,
     dtype: DTypeLike | None = None,
     subfolder: str | None = None,
@@ -33,7 +33,7 @@ def from_pretrained(
     verify: bool | None = None,
     **options: Any,
 ) -> Any:
-    """What `cls.from_pretrained(source, **options)` gives, with its weights mapped or read straight onto `device`.
+    """`cls.from_pretrained(source, *model_args, **options)`, with the weights mapped or read straight onto `device`.
 
     `cls` is a model of transformers or diffusers, a pipeline of diffusers, or an Auto class of either. `source` is a
     folder, a repository's id or an `hf://` URL, and its weights may also be Burnpack. Checksums are checked before the
@@ -47,6 +47,8 @@ def from_pretrained(
         raise InvalidTypeError(
             f"expected a class of transformers or diffusers, not {cls!r}; load_model fills any other module"
         )
+    if model_args and library == "diffusers":
+        raise InvalidTypeError(f"{cls.__name__} is a class of diffusers, which takes only keywords after the source")
     if os.path.isfile(source):
         raise InvalidValueError(
             f"{os.fsdecode(source)} is a file; pass the folder that holds it and the model's config"
@@ -58,7 +60,8 @@ def from_pretrained(
     if revision == "main" and os.path.isdir(source):  # Scripts pass this default whatever the source is.
         revision = None
     found = Source(os.fsdecode(source), revision, hub_options)
-    request = Request(found.inside(subfolder) if subfolder else found, target, dtype, variant or None, verify, options)
+    found = found.inside(subfolder) if subfolder else found
+    request = Request(found, target, dtype, variant or None, verify, options, model_args)
 
     if library == "diffusers":
         from fatwood.torch._from_pretrained.diffusers_classes import load

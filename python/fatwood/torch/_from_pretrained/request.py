@@ -40,6 +40,8 @@ class Request:
     verify: bool | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """The caller's other keywords, which are the library's."""
+    model_args: tuple[Any, ...] = ()
+    """What transformers passes to the model's constructor after the config."""
 
     def reading_options(self) -> dict[str, Any]:
         return {name: value for name, value in self.options.items() if name in _ABOUT_READING}
@@ -78,7 +80,7 @@ class Request:
         # Some quantized models cannot be moved afterwards.
         if not is_placed and self.device.type != "cpu" and not is_pipeline(cls) and find_spec("accelerate"):
             options["device_map"], is_placed = self.device, True
-        result = cls.from_pretrained(address, **options)
+        result = cls.from_pretrained(address, *self.model_args, **options)
         _store.warn_caller(f"{self.source.name} was loaded by {cls.__name__}.from_pretrained itself, since {reason}")
         if not is_placed:
             self.move(result[0] if isinstance(result, tuple) else result)

@@ -98,7 +98,9 @@ def load(cls: Any, request: Request) -> Any:
     with weights.reading_ahead(usual, _kept_in_float32(model_class, usual), likely):
         state = {name: LazyTensor(weights, name) for name in names}
         options = loading | unused | implementations
-        result = model_class.from_pretrained(None, config=config, state_dict=state, dtype=dtype, **options)
+        result = model_class.from_pretrained(
+            None, *request.model_args, config=config, state_dict=state, dtype=dtype, **options
+        )
     model = result[0] if isinstance(result, tuple) else result
     weights.untie(model)
     request.move(model)
