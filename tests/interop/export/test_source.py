@@ -157,3 +157,10 @@ def test_frozen_parameters_stay_frozen(export):
     model.blocks[0].up.requires_grad_(False)
     flags = {key: parameter.requires_grad for key, parameter in export(model, EXAMPLES).named_parameters()}
     assert flags == {key: parameter.requires_grad for key, parameter in model.named_parameters()}
+
+
+def test_a_layer_that_inherits_its_constructor_keeps_its_options(export):
+    model = torch.nn.Sequential(torch.nn.Conv1d(2, 3, 2), torch.nn.Dropout(0.25))
+    source = export(model, [(torch.randn(1, 2, 4),)]).source
+    assert "nn.Conv1d(2, 3, 2)" in source
+    assert "nn.Dropout(p=0.25)" in source

@@ -41,7 +41,9 @@ def torch_class(module: Any) -> str | None:
 def _options(cls: type, module: Any) -> dict[inspect.Parameter, Any]:
     """The arguments that construct a layer, read from torch's attributes of the same names."""
     options = {}
-    for key, parameter in inspect.signature(cls).parameters.items():
+    # Early releases of Python 3.11 give a class the signature of any `__new__` that it inherits.
+    _, *parameters = inspect.signature(cls.__init__).parameters.items()  # type: ignore[misc]
+    for key, parameter in parameters:
         if key in _NOT_STORED or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         source = {"bias": "in_proj_bias", "add_bias_kv": "bias_k"} if cls is nn.MultiheadAttention else {}
