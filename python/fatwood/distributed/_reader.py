@@ -17,7 +17,7 @@ from fatwood import _native, _store
 from fatwood._errors import FormatError, InvalidValueError
 from fatwood.distributed import _values
 from fatwood.distributed._writer import CHECKPOINT
-from fatwood.torch._copy import can_fill
+from fatwood.torch._copy import can_fill, dtype_of
 
 if TYPE_CHECKING:
     from fatwood._typing import ReadOptions
@@ -66,7 +66,7 @@ class StorageReader(dcp.StorageReader):
             self._failure = error
         items: dict[str, Any] = {name: dcp.BytesStorageMetadata() for name in self._values}
         for name, snapshot in self._snapshots.items():
-            size, dtype = torch.Size(snapshot.shape), getattr(torch, str(snapshot.dtype), torch.float32)
+            size, dtype = torch.Size(snapshot.shape), dtype_of(snapshot)
             whole = ChunkStorageMetadata(offsets=torch.Size([0] * len(size)), sizes=size)
             items[name] = dcp.TensorStorageMetadata(TensorProperties(dtype=dtype), size, [whole])
         return dcp.Metadata(items, planner_data=self._paths)

@@ -6,6 +6,7 @@ from importlib import import_module
 
 from fatwood import _native
 from fatwood._errors import CudaOutOfMemoryError
+from fatwood.cuda._pipeline import has_pipeline
 from fatwood.safetensors._errors import SafetensorError
 
 TYPE_CHECKING = False
@@ -107,19 +108,12 @@ def torch_converter() -> Callable[[_native.Tensor], Any]:
     return convert
 
 
-def has_pipeline() -> bool:
-    """Whether torch's "cuda" is a device that our pipeline reaches, which AMD's are not."""
-    import torch
-
-    return bool(torch.version.cuda and torch.cuda.is_available() and _native.is_available())
-
-
 def _torch_target(device: str | int) -> Target:
     convert = torch_converter()
     if device == "cpu":
         return Target(convert, shares=True)
     gpu = f"cuda:{device}" if isinstance(device, int) else device
-    if gpu.startswith("cuda:") and has_pipeline():
+    if has_pipeline(gpu.partition(":")[0]):
         return CudaTarget(gpu)
     return Target(lambda tensor: convert(tensor).to(device), copies=True)
 

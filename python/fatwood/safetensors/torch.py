@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from fatwood import _native
+from fatwood.cuda._pipeline import has_pipeline
 from fatwood.safetensors import TensorSpec, _raw, deserialize, safe_open, serialize, serialize_file
-from fatwood.safetensors._frameworks import has_pipeline, torch_converter
+from fatwood.safetensors._frameworks import torch_converter
 from fatwood.safetensors._sharing import (
     _end_ptr,
     _find_shared_tensors,
@@ -139,7 +140,7 @@ def _sources(tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
 def _source(tensor: torch.Tensor) -> Any:
     """A plain tensor's address, which is far quicker to pass. Any other goes through DLPack, and its checks."""
     if not tensor.is_cpu:
-        return tensor if tensor.is_cuda and has_pipeline() else tensor.cpu()
+        return tensor if has_pipeline(tensor.device.type) else tensor.cpu()
     if type(tensor) in _PLAIN and tensor.dtype in _NAMES and not (tensor.is_conj() or tensor.is_neg()):
         start, size = storage_ptr(tensor), tensor.nbytes
         if start and tensor.data_ptr() + size <= start + storage_size(tensor):

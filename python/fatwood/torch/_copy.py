@@ -9,6 +9,7 @@ import torch
 from fatwood import _native
 from fatwood._errors import InvalidValueError
 from fatwood._native import TensorSnapshot
+from fatwood.cuda._pipeline import has_pipeline
 from fatwood.torch._tree import about, has_memory, repeats_elements
 
 
@@ -60,5 +61,5 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 def can_fill(tensor: torch.Tensor) -> bool:
     """Whether we can write the tensor's elements. Those that transformers maps from a file may be misaligned."""
-    is_ours = tensor.is_cpu or (tensor.is_cuda and torch.version.hip is None)
+    is_ours = tensor.is_cpu or has_pipeline(tensor.device.type)
     return is_ours and not (tensor.is_neg() or tensor.is_conj() or tensor.data_ptr() % tensor.element_size())

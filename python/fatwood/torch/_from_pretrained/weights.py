@@ -14,6 +14,7 @@ import torch
 from fatwood import _native, _store
 from fatwood._errors import InvalidValueError
 from fatwood._state_dict import StateDict
+from fatwood.cuda._pipeline import has_pipeline
 from fatwood.torch import _copy
 from fatwood.torch._from_pretrained.request import Request
 from fatwood.torch._state import load_file
@@ -29,16 +30,11 @@ _CAST = (torch.float32, torch.float16, torch.bfloat16)
 Loaded: TypeAlias = "dict[str, _native.Tensor | torch.Tensor]"
 
 
-def has_pipeline(device: torch.device) -> bool:
-    """Whether we can upload to `device`. Torch moves tensors to any other."""
-    return bool(device.type == "cuda" and torch.version.hip is None)
-
-
 class Weights:
     """The tensors of a checkpoint, for which any thread may ask. Each is given away, and not kept."""
 
     def __init__(self, request: Request, file: str) -> None:
-        self.device = request.device
+        self.device, self._has_pipeline = request.device, has_pipeline(request.device.type)
         options = {
             "verify": False if request.verify is False else None,
             "zero_copy": False if request.options.get("disable_mmap") else None,
@@ -60,7 +56,7 @@ class Weights:
         self._leaders = ties | {leader: leader for leader in ties.values()}
         self._tied: dict[tuple[str, torch.dtype], torch.Tensor] = {}
         # Many published files are misaligned. Torch computes on them where they lie, as it does for the libraries.
-        self._misaligned = {} if has_pipeline(self.device) else dict(store.misaligned_bytes())
+        self._misaligned = {} if self._has_pipeline else dict(store.misaligned_bytes())
 
         self._lock = threading.Lock()
         self._usual_dtype: torch.dtype | None = None
@@ -83,7 +79,7 @@ class Weights:
         usual = (name for name in plain if not any(part in name for part in exceptions))
         self._usual_dtype, self._unread = dtype, dict.fromkeys(usual)
         # On a GPU each allocation takes the GIL, for which that thread would mostly wait.
-        head = [] if self.device.type == "meta" or has_pipeline(self.device) else self._head_of(likely)
+        head = [] if self.device.type == "meta" or self._has_pipeline else self._head_of(likely)
         self._unread = dict.fromkeys(sorted(self._unread, key=_natural_order, reverse=True))
         with ThreadPoolExecutor(1, "fatwood-read-ahead") as thread:
             if head:
@@ -161,7 +157,7 @@ class Weights:
         options: dict[str, Any] = {"filter": _native.PathFilter().with_full_path(*names)}
         if dtype in _CAST and all(self.dtypes[name] in _CAST for name in names):
             options["dtype"] = dtype
-        if has_pipeline(self.device):
+        if self._has_pipeline:
             return dict(load_file(_store.Store(self._reader), device=str(self.device), **options))
         self._reader.configured(options).load_into(state := StateDict())
         return loaded | state
