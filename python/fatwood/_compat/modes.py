@@ -12,6 +12,7 @@ from functools import wraps
 from fatwood._compat import loaded_torch
 from fatwood._errors import InvalidTypeError
 from fatwood._native import DType
+from fatwood._store import warn_caller
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -181,8 +182,6 @@ class autocast(_Mode):
     def __enter__(self) -> None:
         # In torch too, autocast for a GPU leaves operations on the CPU alone.
         if self._enabled and self._device_type == "cpu":
-            from fatwood._store import warn_caller
-
             warn_caller("autocast does not change the dtypes of fatwood's operations; cast the input with to() instead")
         super().__enter__()
 

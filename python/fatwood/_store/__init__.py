@@ -11,12 +11,11 @@ from fatwood._store.stores import (
     apply,
     contents_of,
     for_source,
-    warn,
     warn_caller,
     warn_if_nothing_applied,
 )
 
 __all__ = [
     "BurnpackStore", "Store", "apply", "contents_of", "convert", "for_saving", "for_source", "is_url", "load", "open",
-    "open_resource", "save", "verify", "warn", "warn_caller", "warn_if_nothing_applied",
+    "open_resource", "save", "verify", "warn_caller", "warn_if_nothing_applied",
 ]  # fmt: skip

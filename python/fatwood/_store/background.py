@@ -8,6 +8,7 @@ import logging
 import os
 import sys
 import threading
+import warnings
 from collections import deque
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Unpack
@@ -106,7 +107,8 @@ class _Queue:
     def _write(self, save: _Save) -> None:
         error, outer, self.writer = None, self.writer, threading.get_ident()
         try:
-            _store.warn(save.store.write_captured(save.captured), stacklevel=1)
+            for message in save.store.write_captured(save.captured):
+                warnings.warn(message, stacklevel=1)  # The caller is not on this thread's stack.
             save.then()
         except BaseException as failure:
             error = self.unreported[save.future] = failure

@@ -8,7 +8,7 @@ import sys
 from fatwood._errors import Error, InvalidValueError, Remedy
 from fatwood._state_dict import StateDict
 from fatwood._store.locations import for_resource, for_saving
-from fatwood._store.stores import Store, for_source, warn, with_read_options, write
+from fatwood._store.stores import Store, for_source, warn_caller, with_read_options, write
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -239,7 +239,7 @@ def convert(
     except Error as error:
         _advise_for_convert(error, is_quantizing=quantize is not None)
         raise
-    warn(warnings, stacklevel=2)
+    warn_caller(*warnings)
     return changes
 
 

@@ -218,21 +218,17 @@ def _why_nothing_applied(result: ApplyResult) -> str:
 
 
 def write(store: _native.Store, state: State) -> None:
-    """Saves `state`. Warnings point at the caller's caller, which is the user's code."""
-    warn(store.write(contents_of(state)), stacklevel=3)
+    warn_caller(*store.write(contents_of(state)))
 
 
-def warn(messages: list[str], stacklevel: int) -> None:
-    """Issues each message as a warning. `stacklevel` is that of `warnings.warn`, as seen from the caller."""
-    for message in messages:
-        import warnings
+def warn_caller(*messages: str) -> None:
+    """Issues each message as a warning that points at the nearest stack frame outside this package."""
+    if not messages:
+        return
+    import warnings
 
-        warnings.warn(message, stacklevel=stacklevel + 1)
-
-
-def warn_caller(message: str) -> None:
-    """Issues a warning that points at the nearest stack frame outside this package."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("fatwood."):
         frame, level = frame.f_back, level + 1
-    warn([message], stacklevel=level)
+    for message in messages:
+        warnings.warn(message, stacklevel=level)

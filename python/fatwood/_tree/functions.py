@@ -82,8 +82,7 @@ def write(tree: object, path: Any, options: Mapping[str, object], torch_prefix: 
     """Saves `tree` to a path, a URL or a binary file object."""
     is_file = hasattr(path, "write")
     store = _native.Store.from_bytes(None).configured(options) if is_file else _store.for_saving(path, options)
-    for message in store.write(contents_of(tree, store, torch_prefix)):
-        _store.warn_caller(message)
+    _store.warn_caller(*store.write(contents_of(tree, store, torch_prefix)))
     if is_file:
         rest: Any = memoryview(store.get_bytes())
         # A raw file may take only a part, and an object that does not count takes all.

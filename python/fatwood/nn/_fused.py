@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fatwood._errors import InvalidTypeError
 from fatwood._native import Tensor, fused_conv, fused_linear, quantize_input_of, torch_scope
+from fatwood._store import warn_caller
 from fatwood.nn import functional as F
 from fatwood.nn._activations import GELU, Hardswish, ReLU, ReLU6, SiLU
 from fatwood.nn._conv import Conv1d, Conv2d
@@ -96,6 +97,4 @@ def quantize_activations(module: Module, enabled: bool = True) -> None:
     for weight in weights:
         quantize_input_of(weight, bool(enabled))
     if enabled and not weights:
-        import warnings
-
-        warnings.warn("no weight is quantized, so this has no effect; load quantized weights first", stacklevel=2)
+        warn_caller("no weight is quantized, so this has no effect; load quantized weights first")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fatwood._errors import InvalidKeyError, InvalidTypeError, InvalidValueError
 from fatwood._native import Buffer, Parameter, Tensor
+from fatwood._store import warn_caller
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,8 +49,6 @@ def _is_torch_member(value: object) -> bool:
 def _warn_of_torch(owner: Tree, name: str, value: object) -> None:
     if hasattr(getattr(type(owner), name, None), "__set__"):
         return  # A property may convert it.
-
-    from fatwood._store import warn_caller
 
     warn_caller(
         f"{type(owner).__name__}.{name} is a {type_name(value)}, which a fatwood module neither saves nor loads; use "

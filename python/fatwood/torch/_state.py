@@ -35,10 +35,8 @@ def save_model(
     keys = {name: tie_key(tensor) for name, tensor in state.items()}
     imported = {key: _native.from_dlpack(state[name]) for key, name in {k: name for name, k in keys.items()}.items()}
     slots = {name: imported[key] for name, key in keys.items()}
-    _store.warn(
-        _store.for_saving(path, options).write(_native.Contents.of_module(ModuleTree(model, slots, kinds))),
-        stacklevel=2,
-    )
+    store = _store.for_saving(path, options)
+    _store.warn_caller(*store.write(_native.Contents.of_module(ModuleTree(model, slots, kinds))))
 
 
 def load_model(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fatwood._errors import InvalidIndexError, InvalidTypeError, InvalidValueError
 from fatwood._native.ops import where
+from fatwood._store import warn_caller
 from fatwood.nn._functions._composite import composite
 
 TYPE_CHECKING = False
@@ -42,8 +43,6 @@ def _error(input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tenso
     if not error.is_floating_point():
         raise InvalidTypeError(f"a loss takes floating-point values, not {error.dtype}")
     if input.shape != target.shape:
-        from fatwood._store import warn_caller
-
         warn_caller(f"the input has shape {list(input.shape)} and the target {list(target.shape)}, so they broadcast")
     return error
 

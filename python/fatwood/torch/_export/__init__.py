@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +17,7 @@ import torch
 
 import fatwood as fw
 from fatwood._errors import ExportError, InvalidTypeError, InvalidValueError
+from fatwood._store import warn_caller
 from fatwood.torch._export import fusing
 from fatwood.torch._export.calls.examples import methods_of
 from fatwood.torch._export.calls.survey import Case, Survey
@@ -138,7 +138,5 @@ def _changes(stage: Path, examples: list[Case]) -> dict[str, float]:
             key = found.output if method == "forward" else f"{method}() {found.output}"
             changes[key] = max(changes.get(key, 0.0), found.largest)
     if changes and changes[worst := max(changes, key=changes.__getitem__)] > _LARGE_CHANGE:
-        warnings.warn(
-            f"shrinking the weights changes {worst} by {changes[worst]:.0%} of its largest value", stacklevel=3
-        )
+        warn_caller(f"shrinking the weights changes {worst} by {changes[worst]:.0%} of its largest value")
     return changes

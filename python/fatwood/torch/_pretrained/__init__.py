@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import errno
 import os
-import warnings
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fatwood._errors import ExportError
+from fatwood._store import warn_caller
 from fatwood.torch._export import export
 from fatwood.torch._export.package.folder import check_target
 from fatwood.torch._export.package.report import ExportReport
@@ -63,5 +63,5 @@ def export_pretrained(
             raise
         reason = str(error).partition("\n")[0]
     exported = attempt(calls.methods_of(model, source, may_resize=False))
-    warnings.warn(f"the package takes images of one size, since the export of several failed: {reason}", stacklevel=2)
+    warn_caller(f"the package takes images of one size, since the export of several failed: {reason}")
     return exported

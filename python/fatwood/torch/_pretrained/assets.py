@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-import warnings
 from typing import Any
 
 import transformers
 
+from fatwood._store import warn_caller
 from fatwood.torch._from_pretrained.source import Source
 from fatwood.torch._pretrained.sentences import SentenceEncoder
 
@@ -41,7 +41,7 @@ def _tokenizer(source: Source, model: Any) -> str | None:
         )
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
-        warnings.warn(f"the tokenizer's files are only copied, since transformers says: {reason}", stacklevel=1)
+        warn_caller(f"the tokenizer's files are only copied, since transformers says: {reason}")
         return None
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fatwood._errors import Error, ExportError
+from fatwood._store import warn_caller
 from fatwood.torch._export import nested
 from fatwood.torch._export.calls import entry
 from fatwood.torch._export.calls.examples import Arguments, Method, copied, counters_in
@@ -232,10 +233,9 @@ class Survey:
                         "all examples, or compute that step with tensors"
                     )
             if unchecked:
-                warnings.warn(
+                warn_caller(
                     f"{shapes.method.name}() is checked only at its examples' sizes of {describe(unchecked[0])}, since "
-                    "torch took no other size that was tried",
-                    stacklevel=4,
+                    "torch took no other size that was tried"
                 )
 
 

@@ -7,7 +7,6 @@ import functools
 import inspect
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from unittest import mock
 import numpy as np
 import torch
 
+from fatwood._store import warn_caller
 from fatwood.torch._export import layers, nested
 from fatwood.torch._export.syntax import Node, Var, assign, call, member
 from fatwood.torch._export.trace import gradients, numbers
@@ -77,10 +77,9 @@ class Tracer:
 
     def warn_of_backwards(self) -> None:
         for function, place in self._backwards.items():
-            warnings.warn(
+            warn_caller(
                 f"the package lacks the backward of {function}, which is called at {place}. Its results are right, but "
-                "fine-tuning it would differentiate the forward code; write that gradient into model.py with detach()",
-                stacklevel=3,
+                "fine-tuning it would differentiate the forward code; write that gradient into model.py with detach()"
             )
 
     @contextmanager
