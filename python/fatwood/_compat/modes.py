@@ -10,13 +10,14 @@ from _thread import _local
 from functools import wraps
 
 from fatwood._compat import loaded_torch
+from fatwood._compat.generators import resumed_by
 from fatwood._errors import InvalidTypeError
 from fatwood._native import DType
 from fatwood._store import warn_caller
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Generator
+    from collections.abc import Callable
     from typing import Any, TypeVar
 
     from fatwood._typing import DTypeLike
@@ -63,34 +64,19 @@ class _Mode:
             twin.__exit__(*exception)
 
     def __call__(self, function: Function) -> Function:
+        def step(resume: Callable[[Any], Any], value: Any) -> Any:
+            with self:
+                return resume(value)
+
         def call(*args: Any, **kwargs: Any) -> Any:
             with self:
                 return function(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Any:
-            return (yield from self._resume_inside(function(*args, **kwargs)))
+            return (yield from resumed_by(step, function(*args, **kwargs)))
 
         is_generator = getattr(getattr(function, "__code__", None), "co_flags", 0) & _GENERATOR_FLAG
         return wraps(function)(generate if is_generator else call)  # type: ignore[return-value]
-
-    def _resume_inside(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """Runs each step of `generator` in this mode, and leaves its consumer outside."""
-        resume: Callable[[Any], Any] = generator.send
-        received: Any = None
-        while True:
-            try:
-                with self:
-                    produced = resume(received)
-            except StopIteration as stop:
-                return stop.value
-            try:
-                resume, received = generator.send, (yield produced)
-            except GeneratorExit:
-                with self:
-                    generator.close()
-                raise
-            except BaseException as error:
-                resume, received = generator.throw, error
 
 
 class _BareDecorator(_Mode):

@@ -6,7 +6,7 @@ from fatwood._errors import InvalidTypeError, InvalidValueError
 from fatwood._native import DType, Parameter, initial, ones
 from fatwood._native.ops import cat, where
 from fatwood.nn import functional as F
-from fatwood.nn._layer import Layer, refill
+from fatwood.nn._layer import Layer, dense, refill
 from fatwood.nn._linear import Linear
 
 TYPE_CHECKING = False
@@ -143,14 +143,14 @@ class MultiheadAttention(Layer):
             # A quantized weight cannot be split by rows, so project each input with all of it, and split the result.
             whole = {key: F.linear(x, fused, bias) for key, x in {id(x): x for x in inputs}.items()}
             return [whole[id(x)].chunk(3, -1)[part] for part, x in enumerate(inputs)]
-        biases = (None, None, None) if bias is None else _dense(bias).chunk(3)
+        biases = (None, None, None) if bias is None else dense(bias).chunk(3)
         separate = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)
         return list(map(F.linear, inputs, separate if fused is None else fused.chunk(3), biases))
 
     def _extend(self, sequence: Tensor, learned: Tensor | None) -> Tensor:
         """Keys or values, extended by `bias_k` or `bias_v`, and by a position of zeros with `add_zero_attn`."""
         if learned is not None:
-            sequence = cat([sequence, _dense(learned).type_as(sequence).expand(len(sequence), 1, -1)], 1)
+            sequence = cat([sequence, dense(learned).type_as(sequence).expand(len(sequence), 1, -1)], 1)
         return F.pad(sequence, (0, 0, 0, 1)) if self.add_zero_attn else sequence
 
     def _merge_masks(
@@ -166,11 +166,6 @@ class MultiheadAttention(Layer):
         padding = _additive("key_padding_mask", padding, [(batch, keys) if is_batched else (keys,)])
         padding = padding.reshape(batch, 1, 1, keys)
         return padding if pairs is None else pairs + padding
-
-
-def _dense(tensor: Tensor) -> Tensor:
-    # Torch's `dequantize`, which a wrapped module would call, has no gradient.
-    return tensor.dequantize() if tensor.is_quantized else tensor
 
 
 def _additive(name: str, mask: Tensor, shapes: list[tuple[int, ...]]) -> Tensor:

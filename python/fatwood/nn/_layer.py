@@ -57,3 +57,8 @@ def refill(value: float, *tensors: Tensor | None) -> None:
     for tensor in tensors:
         if tensor is not None:
             init.constant_(tensor, value)
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """`tensor`, dequantized only if it must be: in a wrapped module that would be torch's method, with no gradient."""
+    return tensor.dequantize() if tensor.is_quantized else tensor

@@ -5,6 +5,7 @@ from __future__ import annotations
 from fatwood._errors import InvalidValueError
 from fatwood._native import randn
 from fatwood.nn import functional as F
+from fatwood.nn._layer import dense
 from fatwood.nn.utils._computed import computed, set_computed
 
 TYPE_CHECKING = False
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 def _weight(module: Module, name: str) -> Tensor:
     steps, eps, dim = getattr(module, f"_{name}_spectral_norm")
     weight, u, v = (getattr(module, f"{name}_{part}") for part in ("orig", "u", "v"))
-    weight = weight.dequantize() if weight.is_quantized else weight
+    weight = dense(weight)
     matrix = weight.movedim(dim, 0).reshape(len(u), len(v))
     for _ in range(steps if module.training else 0):
         v.copy_(F.normalize(matrix.detach().T @ u, dim=0, eps=eps))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from fatwood._errors import InvalidIndexError, InvalidValueError
 from fatwood._native import Parameter, initial
 from fatwood.nn import init
+from fatwood.nn._layer import dense
 from fatwood.nn.utils._computed import computed, set_computed
 
 TYPE_CHECKING = False
@@ -40,7 +41,7 @@ def _norms(weight: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def scaled(magnitude: Tensor, direction: Tensor) -> Tensor:
     """`direction`, with each slice scaled to its `magnitude`."""
-    magnitude, direction = (part.dequantize() if part.is_quantized else part for part in (magnitude, direction))
+    magnitude, direction = dense(magnitude), dense(direction)
     return direction * (magnitude / _norms(direction, tuple(magnitude.shape)))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from types import GeneratorType
@@ -13,6 +13,7 @@ import torch
 import torch.utils.checkpoint
 
 from fatwood import _native
+from fatwood._compat.generators import resumed_by
 from fatwood._errors import InvalidTypeError
 from fatwood._native import Device, DType, Parameter, Tensor, swap_torch_scope, torch_scope
 from fatwood._store import warn_caller
@@ -130,7 +131,9 @@ def run(module: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs
     scope = torch_scope()
     if scope is None:
         result = _run_outermost(module, function, args, kwargs)
-        return _resumed_in_scope(module, result) if type(result) is GeneratorType else result
+        if type(result) is GeneratorType:
+            return resumed_by(lambda resume, value: run(module, resume, (value,), {}), result)
+        return result
     if scope.module is module:
         return function(*args, **kwargs)
     outer = scope.module, scope.device
@@ -166,21 +169,6 @@ def bind(module: Any, function: Callable[..., Any]) -> Callable[..., Any]:
         return run(module, function, args, kwargs)
 
     return bound
-
-
-def _resumed_in_scope(module: Any, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    """Runs each step of `generator` in a scope, and leaves its consumer outside."""
-    resume: Callable[[Any], Any] = generator.send
-    received: Any = None
-    while True:
-        try:
-            produced = run(module, resume, (received,), {})
-        except StopIteration as stop:
-            return stop.value
-        try:
-            resume, received = generator.send, (yield produced)
-        except BaseException as error:
-            resume, received = generator.throw, error
 
 
 def guard_gradient(tensor: Any) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping
 
-from fatwood.torch._export.source.simplify import is_member
+from fatwood.torch._export.source.simplify import is_member, with_bodies
 from fatwood.torch._export.syntax import (
     UNUSED,
     Block,
@@ -186,10 +186,7 @@ def fold(block: Block, lengths: Mapping[Node, int]) -> Block:
         if loop is None:
             statement = block[start]
             if statement.form == "if":
-                arms = (
-                    arm._replace(parts=(arm.parts[0], *fold(list(arm.parts[1:]), lengths))) for arm in statement.parts
-                )
-                statement = statement._replace(parts=tuple(arms))
+                statement = with_bodies(statement, lambda body: fold(body, lengths))
             folded.append(statement)
             start += 1
         else:
