@@ -13,7 +13,7 @@ from torch.nn.parameter import is_lazy
 
 from fatwood import _native
 from fatwood.torch import _copy
-from fatwood.torch._tree import owner
+from fatwood.torch._tree import leaf_of, owner
 
 # The norms' own versions only deal with batch counters and old statistics, as the plain load does.
 _PLAIN_LOADS = {cls._load_from_state_dict for cls in (torch.nn.Module, _NormBase, _InstanceNorm)}
@@ -39,7 +39,7 @@ def open_modules(modules: Mapping[str, torch.nn.Module], state: Mapping[str, obj
     """
     found: set[str] = set()
     for name, value in state.items():
-        module, leaf = modules[path := owner(name, modules)], name.rpartition(".")[2]
+        module, leaf = modules[path := owner(name, modules)], leaf_of(name)
         registered = module._parameters if leaf in module._parameters else module._buffers
         if name != f"{path}.{leaf}".removeprefix(".") or leaf not in registered or registered[leaf] is not value:
             found.add(path)

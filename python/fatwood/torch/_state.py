@@ -11,8 +11,8 @@ from fatwood import _native, _store
 from fatwood._errors import InvalidValueError
 from fatwood._state_dict import StateDict
 from fatwood.torch._allocator import Allocator
-from fatwood.torch._load import Load, tie_key
-from fatwood.torch._tree import ModuleTree, require_dense, state_of
+from fatwood.torch._load import Load
+from fatwood.torch._tree import ModuleTree, leaf_of, require_dense, state_of, tie_key
 
 if TYPE_CHECKING:
     from fatwood._typing import ApplyOptions, Path, ReadOptions, SaveOptions, Source
@@ -92,7 +92,7 @@ def _for_torch(source: Source, options: Mapping[str, object]) -> _native.Store:
 
 def _refuse_parametrizations(state: Mapping[str, object]) -> None:
     for name in state:
-        if "parametrizations" in name.split(".") or name.rpartition(".")[2] in ("weight_v", "weight_orig"):
+        if "parametrizations" in name.split(".") or leaf_of(name) in ("weight_v", "weight_orig"):
             raise InvalidValueError(
                 f"tensor {name!r} only stands for a weight, which Burn needs itself; remove the parametrization first"
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ import torch
 
 from fatwood import _native
 from fatwood._errors import Error, InvalidTypeError, InvalidValueError
+
+EXTRA_STATE = "_extra_state"
 
 _KINDS: dict[type, str] = {
     torch.nn.Linear: "Linear",
@@ -61,6 +64,10 @@ def owner(path: str, modules: Mapping[str, object]) -> str:
     return path
 
 
+def leaf_of(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
 def state_of(model: torch.nn.Module) -> dict[str, Any]:
     """The model's own tensors by name, and its extra state."""
     if not isinstance(model, torch.nn.Module):
@@ -91,6 +98,15 @@ def require_dense(name: str, tensor: object) -> None:
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         remedy = "; fatwood.distributed handles those" if type(tensor).__name__ == "DTensor" else ""
         raise about(name, InvalidTypeError(f"tensor {name!r} is a {type(tensor).__name__}, not a plain tensor{remedy}"))
+
+
+def tie_key(tensor: torch.Tensor) -> object:
+    """Equal for tied tensors: the same object, or the same view of the same memory."""
+    with contextlib.suppress(RuntimeError):  # Some tensors without memory refuse to give a pointer.
+        if not tensor.is_meta and tensor.numel() > 0 and tensor.untyped_storage().data_ptr():
+            signs = tensor.is_conj(), tensor.is_neg()
+            return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), signs
+    return id(tensor)
 
 
 def has_memory(tensor: torch.Tensor) -> bool:

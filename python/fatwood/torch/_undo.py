@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
-from fatwood.torch._tree import has_memory, repeats_elements
+from fatwood.torch._tree import EXTRA_STATE, has_memory, repeats_elements
 
 MAX_PRECAUTION = 1 << 30
 """The most bytes that are copied for a load in which all names and shapes fit, so that only a hook could fail."""
@@ -71,7 +71,7 @@ def restored_on_failure(
     written = [tensor for tensor in written if _has_values(tensor)]
     is_complete = is_risky or sum(tensor.nbytes for tensor in written) <= MAX_PRECAUTION
     backup = _Backup(everything, written) if is_complete else None
-    extras = {path: f"{path}._extra_state".removeprefix(".") for path in exposed}
+    extras = {path: f"{path}.{EXTRA_STATE}".removeprefix(".") for path in exposed}
     extra_states = {path: _copied(state[name]) for path, name in extras.items() if name in state}
     try:
         yield

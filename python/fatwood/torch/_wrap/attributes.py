@@ -11,23 +11,42 @@ from typing import Any
 import torch
 
 from fatwood import nn
+from fatwood._errors import InvalidTypeError
 from fatwood._native import Buffer, Parameter, Tensor
 from fatwood._store import warn_caller
 from fatwood.torch._wrap.link import Pairs
 from fatwood.torch._wrap.pair import share
 from fatwood.torch._wrap.scope import map_nested
 
+_TORCH_ATTRIBUTES = frozenset(vars(torch.nn.Module())) - {"training"}
+LINK_ATTRIBUTES = ("_wrap_original", "_wrap_link", "_wrap_wrapper")
 
-def moved(value: Any, old: Any, new: Any) -> Any:
-    """`value`, with its tensors from the device `old` on `new`. They keep their dtypes, as in fatwood's `to`."""
+
+def copy_attributes(wrapped: Any, wrapped_by_id: Mapping[int, Any], pairs: Pairs) -> None:
+    """Gives a wrapped module the plain attributes of its original."""
+    original = wrapped._wrap_linked_original()
+    for name, value in vars(original).items():
+        if name != "_roles" and name not in original._roles:
+            label = f"{type(original).__name__}.{name}"
+            if name in _TORCH_ATTRIBUTES or name in LINK_ATTRIBUTES:
+                raise InvalidTypeError(f"a wrapped module needs the name of {label} itself")
+            wrapped.__dict__[name] = _Translation(label, wrapped_by_id, pairs)(value)
+
+
+def move_attributes(wrapped: Any, device: Any) -> None:
+    """Moves the attributes' tensors from the module's last device. They keep their dtypes, as in fatwood's `to`."""
+    old, attributes = wrapped._wrap_device, wrapped.__dict__
 
     def move(one: Any) -> Any:
-        return one.to(new) if isinstance(one, torch.Tensor) and one.device == old and not one.is_meta else one
+        return one.to(device) if isinstance(one, torch.Tensor) and one.device == old and not one.is_meta else one
 
-    return map_nested(move, value, left_alone=frozenset({torch.nn.Parameter}))
+    if device != old:
+        for name in attributes.keys() - _TORCH_ATTRIBUTES:
+            attributes[name] = map_nested(move, attributes[name], left_alone=frozenset({torch.nn.Parameter}))
+        attributes["_wrap_device"] = device
 
 
-class Translation:
+class _Translation:
     """Makes one attribute of an original refer to the wrapped tree instead."""
 
     def __init__(self, label: str, wrapped_by_id: Mapping[int, Any], pairs: Pairs) -> None:

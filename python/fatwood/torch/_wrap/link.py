@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from fatwood import nn
@@ -160,6 +160,26 @@ class Link:
 
     def _path(self, name: str) -> str:
         return f"{self._label}.{name}"
+
+
+@contextmanager
+def originals_following(modules: list[Any]) -> Iterator[None]:
+    """A block in which torch may replace the wrapped modules' tensors. Their originals follow, and ties are kept."""
+    places = [
+        (module, members, name, tensor)
+        for module in modules
+        for members in (module._parameters, module._buffers)
+        for name, tensor in members.items()
+        if tensor is not None
+    ]
+    try:
+        yield
+    finally:
+        first: dict[int, Any] = {}
+        for module, members, name, old in places:
+            members[name] = first.setdefault(id(old), members[name])
+            if module._wrap_link is not None and (pair := module._wrap_link.pairs.of_tensor(old)) is not None:
+                module._wrap_link.pairs.retarget(pair, members[name]).pin()
 
 
 def _members(wrapped: Any, role: str | None) -> Any:

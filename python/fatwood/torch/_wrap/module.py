@@ -16,15 +16,12 @@ from fatwood._errors import InvalidTypeError
 from fatwood._native import Buffer, Parameter, Tensor, torch_scope
 from fatwood.nn._tree import MODULE, NON_PERSISTENT, PARAMETER
 from fatwood.torch._wrap import patches
-from fatwood.torch._wrap.attributes import Translation, moved
+from fatwood.torch._wrap.attributes import LINK_ATTRIBUTES, copy_attributes, move_attributes
 from fatwood.torch._wrap.classes import Unshadowed, derive
-from fatwood.torch._wrap.link import Link, Pairs
+from fatwood.torch._wrap.link import Link, Pairs, originals_following
 from fatwood.torch._wrap.pair import share
 from fatwood.torch._wrap.scope import run, suspended
 from fatwood.utils.hooks import call_with_hooks
-
-_TORCH_ATTRIBUTES = frozenset(vars(torch.nn.Module())) - {"training"}
-_LINK_ATTRIBUTES = ("_wrap_original", "_wrap_link", "_wrap_wrapper")
 
 
 class Wrapped(torch.nn.Module, nn.Module):
@@ -133,35 +130,13 @@ class Wrapped(torch.nn.Module, nn.Module):
         """What `to`, `cuda`, `half` and their like call. The original follows, and ties are kept."""
         if isinstance(fn, _Move):
             return self._wrap_move(fn, recurse)
-        with suspended():
-            modules = self._wrap_update_all() if recurse else [self]
-            places = [
-                (module, members, name, tensor)
-                for module in modules
-                for members in (module._parameters, module._buffers)
-                for name, tensor in members.items()
-                if tensor is not None
-            ]
-            try:
-                return self._wrap_move(_Move(fn), recurse)
-            finally:
-                first: dict[int, Any] = {}
-                for module, members, name, old in places:
-                    members[name] = first.setdefault(id(old), members[name])
-                    if module._wrap_link is not None and (pair := module._wrap_link.pairs.of_tensor(old)) is not None:
-                        module._wrap_link.pairs.retarget(pair, members[name]).pin()
+        with suspended(), originals_following(self._wrap_update_all() if recurse else [self]):
+            return self._wrap_move(_Move(fn), recurse)
 
     def _wrap_move(self, fn: _Move, recurse: bool) -> Any:
         super()._apply(fn, recurse)
-        self._wrap_move_attributes(fn(torch.empty(0, device=self._wrap_device)).device)
+        move_attributes(self, fn(torch.empty(0, device=self._wrap_device)).device)
         return self
-
-    def _wrap_move_attributes(self, device: Any) -> None:
-        if device != self._wrap_device:
-            attributes = self.__dict__
-            for name in attributes.keys() - _TORCH_ATTRIBUTES:
-                attributes[name] = moved(attributes[name], self._wrap_device, device)
-            attributes["_wrap_device"] = device
 
     def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Any]]:
         # `parameters`, `buffers` and `modules` all come through here.
@@ -197,7 +172,7 @@ class Wrapped(torch.nn.Module, nn.Module):
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         self._wrap_update_own()
         state = {
-            name: value for name, value in torch.nn.Module.__getstate__(self).items() if name not in _LINK_ATTRIBUTES
+            name: value for name, value in torch.nn.Module.__getstate__(self).items() if name not in LINK_ATTRIBUTES
         }
         # Not every class pickles by its name, but an empty instance of it does.
         return _blank_like, (self._wraps.__new__(self._wraps),), state
@@ -297,8 +272,8 @@ class Wrapper:
             # An attribute may refer to any member of the tree, so these come second.
             device = wrapped._wrap_device_for((), None)
             for one in made:
-                self._copy_attributes(one)
-                one._wrap_move_attributes(one._wrap_device_for((), device))
+                copy_attributes(one, self._done, self._pairs)
+                move_attributes(one, one._wrap_device_for((), device))
             for one in made:
                 one._wrap_link.watch()  # type: ignore[union-attr]
             return wrapped
@@ -316,14 +291,3 @@ class Wrapper:
             made.append(wrapped)
             link.update(partial(self._wrap_members, made=made))
         return wrapped
-
-    def _copy_attributes(self, wrapped: Wrapped) -> None:
-        original = wrapped._wrap_linked_original()
-        for name, value in vars(original).items():
-            if name != "_roles" and name not in original._roles:
-                if name in _TORCH_ATTRIBUTES or name in _LINK_ATTRIBUTES:
-                    raise InvalidTypeError(
-                        f"a wrapped module needs the name of {type(original).__name__}.{name} itself"
-                    )
-                translate = Translation(f"{type(original).__name__}.{name}", self._done, self._pairs)
-                wrapped.__dict__[name] = translate(value)

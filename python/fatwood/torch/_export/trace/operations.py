@@ -8,15 +8,12 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from fatwood.torch._export import nested, neutral
 from fatwood.torch._export.syntax import Node, Var, assign, attribute, binary, call, do, index, literal
 from fatwood.torch._export.trace import frames, lowering, numbers, rules, spelling
 from fatwood.torch._export.trace.recorder import InexpressibleError, Recorder, constant_node, version
 from fatwood.torch._export.trace.spelling import Operation, concrete
-
-OUTSIDE_PYTHON = "code that runs outside Python, such as TorchScript or a C++ extension"
 
 _CASTS = {
     "float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16", "long": "int64",
@@ -287,21 +284,3 @@ def _out_of_place(function: Any, kwargs: dict[str, Any]) -> Any:
     key = f"__{key[3:]}" if key.startswith("__i") else key[:-1]
     owners = (torch.ops.aten,) if isinstance(function, torch._ops.OpOverload) else (torch.Tensor, torch.nn.functional)
     return next((getattr(owner, key) for owner in owners if hasattr(owner, key)), None)
-
-
-class Backstop(TorchDispatchMode):
-    """Sees the operators that run without a call from Python, as those in TorchScript and in C++ extensions do."""
-
-    def __init__(self, operations: Operations) -> None:
-        super().__init__()
-        self.operations = operations
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        operations, recorder = self.operations, self.operations.recorder
-        with torch._C.DisableTorchFunction():
-            result = func(*args, **kwargs or {})
-            operands = nested.tensors((args, kwargs))
-            is_traced = any(recorder.variable_of(operand) is not None for operand in operands)
-            if is_traced and Operation.of(func).name not in ("detach", "alias"):  # The recorder knows these by memory.
-                operations.refuse(OUTSIDE_PYTHON)
-        return result

@@ -19,8 +19,9 @@ from fatwood._store import warn_caller
 from fatwood.torch._export import layers, nested
 from fatwood.torch._export.syntax import Node, Var, assign, call, member
 from fatwood.torch._export.trace import gradients, numbers
+from fatwood.torch._export.trace.backstop import OUTSIDE_PYTHON, Backstop
 from fatwood.torch._export.trace.lowering import Lowering
-from fatwood.torch._export.trace.operations import OUTSIDE_PYTHON, Backstop, Operations
+from fatwood.torch._export.trace.operations import Operations
 from fatwood.torch._export.trace.recorder import Call, InexpressibleError, Pins, Recorder, version
 from fatwood.torch._export.trace.spelling import Trials, concrete
 from fatwood.torch._export.trace.stand_ins import StandIns
