@@ -1,6 +1,7 @@
 """Fetches a model from Hugging Face for the other examples."""
 
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import tokenizers
@@ -18,5 +19,7 @@ def weights(model: str) -> Path:
     return path
 
 
-def tokenizer(model: str) -> tokenizers.Tokenizer:
-    return tokenizers.Tokenizer.from_file(huggingface_hub.hf_hub_download(model, "tokenizer.json"))
+def tokenizer(model: str) -> Any:
+    """The model's tokenizer. From tokenizers 1.0 on, only a compiled one encodes."""
+    loaded = tokenizers.Tokenizer.from_file(huggingface_hub.hf_hub_download(model, "tokenizer.json"))
+    return loaded.compile() if hasattr(loaded, "compile") else loaded
