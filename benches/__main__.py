@@ -6,8 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import fatwood._native
-from benches import compare, machine, report
+import fatwood
+from benches import command, compare, machine, report
 from benches.harness import RowResult, measure
 from benches.rows import DROP_IN, EXPORTED, PRETRAINED, ROWS, RUNTIMES, TRAINING, bounds, runtimes, traffic
 from benches.workspace import Workspace
@@ -26,10 +26,6 @@ def parse_arguments() -> argparse.Namespace:
         "--only", nargs="+", metavar="NAME", help=f"rows to run, by name or by a pattern with *: {', '.join(NAMES)}"
     )
     parser.add_argument("--rounds", type=int, default=7, metavar="N", help="timed rounds (default: %(default)s)")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample to FILE")
-    parser.add_argument(
-        "--dir", type=Path, default=Path("target/bench"), help="a folder on a real disk (default: %(default)s)"
-    )
     parser.add_argument(
         "--no-memory-reset",
         "--unsettled",
@@ -40,15 +36,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--against", type=Path, metavar="DIR", help="compare with the build in DIR/fatwood, instead of with the peers"
     )
-    arguments = parser.parse_args()
+    arguments = command.parse_with_outputs(parser)
     if arguments.only:
         if unknown := [pattern for pattern in arguments.only if not fnmatch.filter(NAMES, pattern)]:
             parser.error(f"--only: there is no row {unknown[0]}")
         arguments.only = [name for pattern in arguments.only for name in fnmatch.filter(NAMES, pattern)]
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if arguments.json and not arguments.json.parent.is_dir():
-        parser.error(f"--json: there is no folder {arguments.json.parent}")
     if arguments.against:
         if not any(arguments.against.glob("fatwood/_native*.so")):
             parser.error(f"--against: there is no built fatwood package in {arguments.against}")
@@ -89,11 +83,7 @@ def against_a_build(arguments: argparse.Namespace, folder: Path) -> tuple[str, s
 
 def main() -> None:
     arguments = parse_arguments()
-    if sys.platform != "linux":
-        sys.exit("The benchmarks need Linux, to control the page cache and to account for memory.")
-    if fatwood._native.DEBUG_BUILD:
-        sys.exit("This is a debug build of fatwood, whose timings mean nothing. Build it with --release.")
-
+    command.require_linux_and_a_release()
     arguments.dir.mkdir(parents=True, exist_ok=True)
     run = against_a_build if arguments.against else against_peers
     with tempfile.TemporaryDirectory(dir=arguments.dir) as folder:

@@ -134,15 +134,20 @@ def time_once(row: Row, variant: Variant, *, reset_memory: bool) -> float:
     variant.before()
     if reset_memory and not row.fresh:
         memory.reset()
+    elapsed, result = timed(variant.run)
+    variant.after()
+    return float(result) if row.fresh or (row.self_timed and variant.library != BASELINE) else elapsed
+
+
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    """The seconds that `call` takes, and its result. Neither a garbage collection nor freeing the result is timed."""
     gc.disable()
     try:
         start = time.perf_counter()
-        result = variant.run()  # Held, so that freeing it is not timed.
-        elapsed = time.perf_counter() - start
+        result = call()
+        return time.perf_counter() - start, result
     finally:
         gc.enable()
-    variant.after()
-    return float(result) if row.fresh or (row.self_timed and variant.library != BASELINE) else elapsed
 
 
 def summarize(row: Row, seconds: Sequence[list[float]]) -> RowResult:

@@ -1,5 +1,8 @@
 """The models that the rows run, in each library, and their inputs."""
 
+import importlib
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,6 +28,27 @@ def smollm_text_ids(length: int) -> np.ndarray:
 
     text = " ".join((Path(__file__).parents[1] / "LICENSE-MIT").read_text().split())
     return transformers.AutoTokenizer.from_pretrained(smollm.MODEL)(text, return_tensors="np")["input_ids"][:, :length]
+
+
+def export(model: str, package: Path, *options: str) -> None:
+    """Runs `fatwood export` in another process, so that this one needs no torch."""
+    subprocess.run([sys.executable, "-m", "fatwood", "export", model, package, *options], stdout=sys.stderr, check=True)
+
+
+def imported(package: Path) -> Any:
+    sys.path.insert(0, str(package.parent))
+    try:
+        return importlib.import_module(package.name)
+    finally:
+        del sys.path[0]
+
+
+def onnx_session(path: Path | str) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    return onnxruntime.InferenceSession(path, options)
 
 
 def onnx_minilm() -> str:

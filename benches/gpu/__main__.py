@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import fatwood as fw
-import fatwood._native
-from benches import machine
+from benches import command, machine
 from benches.gpu import trials
 from benches.gpu.checkpoints import ARCHITECTURES, Checkpoint
 from benches.gpu.devices import IS_STAND_IN
@@ -38,15 +37,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", type=int, default=fw.get_num_threads(), metavar="N", help="fatwood's (default: %(default)s)")
     add("--device", default="cuda:0", help="a GPU, or cpu to try the loaders without one (default: %(default)s)")
     add("--timeout", type=float, default=90, metavar="SECONDS", help="for each row (default: %(default)s)")
-    add("--json", type=Path, metavar="FILE", help="also write every sample to FILE")
-    add("--dir", type=Path, default=Path("target/bench"), help="a folder on a real disk (default: %(default)s)")
-    arguments = parser.parse_args()
+    arguments = command.parse_with_outputs(parser)
     if min(arguments.scale, arguments.later, arguments.threads, arguments.timeout) <= 0:
         parser.error("--scale, --later, --threads and --timeout must be positive")
     if not re.fullmatch(r"cpu|cuda:\d+", arguments.device):
         parser.error("--device must be cpu, or a GPU with its index, such as cuda:0")
-    if arguments.json and not arguments.json.parent.is_dir():
-        parser.error(f"--json: there is no folder {arguments.json.parent}")
     arguments.routes = [
         route for route in ROUTES if any(text in f"{route.work} {route.label}" for text in arguments.only or [""])
     ]
@@ -127,11 +122,7 @@ def describe(card: str, routes: Sequence[Route], has_torch: bool, threads: int, 
 
 def main() -> None:
     arguments = parse_arguments()
-    if sys.platform != "linux":
-        sys.exit("The benchmarks need Linux, to control the page cache.")
-    if fatwood._native.DEBUG_BUILD and not IS_STAND_IN:
-        sys.exit("This is a debug build of fatwood, whose timings mean nothing. Build it with --release.")
-
+    command.require_linux_and_a_release(allow_debug=IS_STAND_IN)
     settings = Settings(arguments.device, arguments.later, arguments.threads)
     try:
         card, has_torch = isolated(trials.describe_device, settings, timeout=arguments.timeout)

@@ -17,6 +17,7 @@ from benches.gpu import routes
 from benches.gpu.checkpoints import Checkpoint
 from benches.gpu.devices import Device, open_device
 from benches.gpu.routes import COLUMNS, EXISTING, SAVE, Job, Route
+from benches.harness import timed
 
 PATIENCE = 2.0
 """The seconds, checks included, after which a process starts no further run."""
@@ -124,12 +125,11 @@ def _repeated(run: Callable[[], float], later: int, at_least: int) -> list[float
 
 def _timed(device: Device, call: Callable[[], Any]) -> tuple[float, Any]:
     """The seconds until the call's work is done on the device, and its result."""
-    device.settle()
-    gc.disable()
-    try:
-        start = time.perf_counter()
+
+    def finished() -> Any:
         result = call()
         device.synchronize()
-        return time.perf_counter() - start, result
-    finally:
-        gc.enable()
+        return result
+
+    device.settle()
+    return timed(finished)

@@ -3,7 +3,6 @@
 import argparse
 import multiprocessing
 import os
-import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -13,8 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import fatwood as fw
-import fatwood._native
-from benches import disk, machine
+from benches import command, disk, machine
 from benches.gpu.checkpoints import Checkpoint
 from benches.host import cases, report
 from benches.host.cases import Case, File
@@ -44,15 +42,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only", choices=("warm", "cold"), help="run one of the two tables")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the files' sizes (default: about 1 GB)")
     parser.add_argument("--rounds", type=int, default=7, metavar="N", help="timed rounds (default: %(default)s)")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample to FILE")
-    parser.add_argument(
-        "--dir", type=Path, default=Path("target/bench"), help="a folder on a real disk (default: %(default)s)"
-    )
-    arguments = parser.parse_args()
+    arguments = command.parse_with_outputs(parser)
     if min(arguments.rounds, arguments.scale, *arguments.threads) <= 0:
         parser.error("--rounds, --scale and --threads must be positive")
-    if arguments.json and not arguments.json.parent.is_dir():
-        parser.error(f"--json: there is no folder {arguments.json.parent}")
     if not arguments.driver.is_file():
         parser.error(f"there is no driver at {arguments.driver}; `make bench-host` builds it")
     return arguments
@@ -100,11 +92,7 @@ def measure(table: Sequence[Case], rounds: int, caveats: set[str]) -> list[Sampl
 
 def main() -> None:
     arguments = parse_arguments()
-    if sys.platform != "linux":
-        sys.exit("The benchmarks need Linux, to control the page cache.")
-    if fatwood._native.DEBUG_BUILD:
-        sys.exit("This is a debug build of fatwood, whose timings mean nothing. Build it with --release.")
-
+    command.require_linux_and_a_release()
     arguments.dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=arguments.dir) as name:
         folder = Path(name).resolve()

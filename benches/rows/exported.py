@@ -1,7 +1,6 @@
 """What `fatwood export` writes for MiniLM: in a wheel beside ONNX Runtime, and beside `examples/minilm.py`."""
 
 import compileall
-import importlib
 import shutil
 import subprocess
 import sys
@@ -53,10 +52,10 @@ print(exported_minilm.load()(ids, fw.ones_like(ids)).tolist())
 
 
 def _package(workspace: Workspace) -> Path:
-    """The exported package. Another process writes it, once, so that this one needs no torch."""
+    """The exported package, which is written once."""
     folder = workspace.folder / "exported" / "exported_minilm"
     if not folder.exists():
-        subprocess.run([sys.executable, "-m", "fatwood", "export", minilm.MODEL, folder], stdout=sys.stderr, check=True)
+        models.export(minilm.MODEL, folder)
         compileall.compile_dir(folder, quiet=1)
     disk.warm(folder / "weights.bpk")
     return folder
@@ -72,9 +71,7 @@ def first_embedding(workspace: Workspace) -> Row:
 
 
 def warm(sentences: int, length: int, workspace: Workspace) -> Row:
-    sys.path.insert(0, str(_package(workspace).parent))
-    model = importlib.import_module("exported_minilm").load()
-    del sys.path[0]
+    model = models.imported(_package(workspace)).load()
     ids, mask, variant = forward.minilm_work(workspace, sentences, length)
     variants = [variant(OURS, "exported", partial(model, ids, mask))]
     if workspace.peers:

@@ -54,11 +54,7 @@ def _minilm(workspace: Workspace, sentences: int, length: int) -> Row:
 
 
 def _onnx_minilm(ids: np.ndarray, mask: np.ndarray) -> Callable[[], np.ndarray]:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = models.THREADS
-    session = onnxruntime.InferenceSession(models.onnx_minilm(), options)
+    session = models.onnx_session(models.onnx_minilm())
 
     def forward() -> np.ndarray:
         mean = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})[0].mean(1)

@@ -1,6 +1,5 @@
 """Loading GPT-2 as the first load of a new process, with memory in whatever state the machine has it."""
 
-import gc
 import importlib
 import json
 import os
@@ -13,10 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import fatwood as fw
 from benches import baselines, checks, disk
 from benches.checks import Arrays, WrongResultError
-from benches.harness import BASELINE, OURS, Row, Variant
+from benches.harness import BASELINE, OURS, Row, Variant, timed
 from benches.rows import load
 from benches.workspace import Loader, Workspace
 
@@ -101,7 +99,6 @@ def answer() -> None:
 
     for module in IMPORTS[library]:
         importlib.import_module(module)
-    _ = fw.load  # The package imports a name's module on first use.
     loader = next(function for *names, function in work.loaders if names == [library, label])
     seconds, tensors = _timed(partial(loader, path), start_at)
     checks.mapped_or_copied(tensors, path, mapped=False)
@@ -109,8 +106,5 @@ def answer() -> None:
 
 
 def _timed(run: Callable[[], Any], start_at: float) -> tuple[float, Any]:
-    gc.disable()
     time.sleep(max(0, start_at - time.monotonic()))
-    start = time.perf_counter()
-    result = run()
-    return time.perf_counter() - start, result
+    return timed(run)

@@ -3,8 +3,6 @@
 The runtimes are imported late, since a comparison of two builds runs without them.
 """
 
-import subprocess
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -47,7 +45,7 @@ def network(name: str, title: str, workspace: Workspace, tokens: Any = None, qua
 
 
 def decoding(bits: int, workspace: Workspace) -> Row:
-    from benches.runtimes import builds, llama
+    from benches.runtimes import llama
 
     ids = models.smollm_text_ids(SEEN + 1)
     seen, last = ids[:, :-1], ids[:, -1:]
@@ -56,9 +54,8 @@ def decoding(bits: int, workspace: Workspace) -> Row:
     def exported(*options: str) -> Any:
         package = workspace.folder / f"exported_smollm_{options[-1]}"
         if not package.exists():
-            command = [sys.executable, "-m", "fatwood", "export", smollm.MODEL, package, *options]
-            subprocess.run(command, stdout=sys.stderr, check=True)
-        return builds.imported(package).load()
+            models.export(smollm.MODEL, package, *options)
+        return models.imported(package).load()
 
     def decoder(library: str, model: Any, **options: Any) -> Variant:
         answer = partial(_logits_after, model, seen, last)

@@ -1,7 +1,6 @@
 """A network in each runtime. Files are made on first use."""
 
 import copy
-import importlib
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
 
 import fatwood as fw
@@ -32,20 +30,12 @@ def channels_last(network: Network) -> Runner:
     return torch.inference_mode()(copy.deepcopy(in_torch(network.make)).to(memory_format=torch.channels_last))
 
 
-def imported(package: Path) -> Any:
-    sys.path.insert(0, str(package.parent))
-    try:
-        return importlib.import_module(package.name)
-    finally:
-        del sys.path[0]
-
-
 def in_fatwood(network: Network, folder: Path, quantize: Any = None) -> Any:
     """The exported package."""
     package = folder / f"exported_{network.name}_{quantize or 32}"
     if not package.exists():
         fw.torch.export(in_torch(network.make), network.examples, package, quantize=quantize)
-    return imported(package)
+    return models.imported(package)
 
 
 def in_onnx_runtime(network: Network, folder: Path, quantize: Any = None) -> Iterator[tuple[str, Runner]]:
@@ -58,10 +48,7 @@ def in_onnx_runtime(network: Network, folder: Path, quantize: Any = None) -> Ite
         if quantize:
             files = {f"{label}, dynamic int8": _quantized(path, folder) for label, path in files.items()}
     for label, path in files.items():
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = models.THREADS
-        session = onnxruntime.InferenceSession(path, options)
-        yield label, (_embedder if network is MINILM else _runner)(session)
+        yield label, (_embedder if network is MINILM else _runner)(models.onnx_session(path))
 
 
 def _minilm_files(folder: Path) -> dict[str, Path]:
