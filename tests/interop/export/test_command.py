@@ -19,11 +19,6 @@ TEXT = {"vocab_size": 100, **SMALL}
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"dry pine burns well and wet oak does not".split()]
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 @pytest.fixture
 def source(tmp_path):
     return tmp_path / "source"

@@ -12,6 +12,7 @@ import fatwood as fw
 from fatwood import nn
 from fatwood.nn import functional as F
 from support.arrays import arrays, assert_close, floats, shapes, values, wide
+from twins import to_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 few = settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -27,12 +28,6 @@ LAYERS = {
     "nll_loss": "NLLLoss",
     "cross_entropy": "CrossEntropyLoss",
 }
-
-
-def to_torch(value):
-    if not isinstance(value, np.ndarray):
-        return value
-    return torch.tensor(value.copy() if value.dtype.kind == "i" else wide(value).copy())
 
 
 def assert_agree(name, input, target, has_layer=True, **options):
