@@ -37,34 +37,33 @@ class HookedLoad:
                 error.add_note("Extra state loads only if it is a tensor; allow_partial=True would leave it as it is.")
 
     def _run(self) -> _native.ApplyResult:
-        self.load.admit_foreign_tensors()
-        read = self.load.apply(self.store.configured({"allow_partial": True}))
-        closed_missing = [name for name in read.missing if not self.load.is_open(name)]
-        lacking = [name for name in read.missing if self.load.is_open(name)]
+        load = self.load
+        load.admit_foreign_tensors()
+        read = load.apply(self.store.configured({"allow_partial": True}))
+        closed_missing = [name for name in read.missing if not load.is_open(name)]
+        lacking = [name for name in read.missing if load.is_open(name)]
         new_names = [name for name in read.applied if name not in self.state]
         if closed_missing:  # No hook can supply those, so fail before any has run.
             self._refuse_unless_partial(read, lacking, new_names)
 
         left_out = {*lacking, *(name for name, own in self.state.items() if is_lazy(own))}
-        values = self.load.values(read.applied)
-        plain = {
-            name: values.pop(name) for name in read.applied if not self.load.assign and not self.load.is_open(name)
-        }
+        values = load.values(read.applied)
+        plain = {name: values.pop(name) for name in read.applied if not load.assign and not load.is_open(name)}
         given = {name: own for name, own in self.state.items() if name not in left_out} | values
-        given = self.load.versioned(given, self._outdated_modules(lacking, new_names))
-        is_risky = bool(lacking) or any(leaf_of(name) != EXTRA_STATE for name in self.load.foreign)
+        given = load.versioned(given, self._outdated_modules(lacking, new_names))
+        is_risky = bool(lacking) or any(leaf_of(name) != EXTRA_STATE for name in load.foreign)
         # The plain modules are copied last, which spares a backup of them, unless a post-hook may want their values.
-        is_first = not self.load.assign and any(module._load_state_dict_post_hooks for module in self.modules.values())
-        exposed = self.modules.keys() if is_first else self.load.open_modules
-        follows_device = self.load.assign and self.load.options.get("device") is None
-        with _undo.restored_on_failure(self.modules, exposed, self.state, self.load.assign, is_risky):
+        is_first = not load.assign and any(module._load_state_dict_post_hooks for module in self.modules.values())
+        exposed = self.modules.keys() if is_first else load.open_modules
+        follows_device = load.assign and load.options.get("device") is None
+        with _undo.restored_on_failure(self.modules, exposed, self.state, load.assign, is_risky):
             if is_first:
-                self.load.write(plain)
-            with _hooks.Checks({path: self.modules[path] for path in self.load.open_modules}, follows_device) as checks:
-                missing, unused = _hooks.load_state_dict(self.load.model, given, self.load.assign, checks)
+                load.write(plain)
+            with _hooks.Checks({path: self.modules[path] for path in load.open_modules}, follows_device) as checks:
+                missing, unused = _hooks.load_state_dict(load.model, given, load.assign, checks)
             result = self._judge(read, checks, [*closed_missing, *missing], unused)
         if not is_first:
-            self.load.commit(plain)
+            load.commit(plain)
         return result
 
     def _refuse_unless_partial(self, read: _native.ApplyResult, lacking: list[str], new_names: list[str]) -> None:
