@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import inspect
+import re
 import sys
 import types
 import typing
@@ -91,7 +92,11 @@ def lines(*modules):
 
 
 def check(path, *modules):
-    pinned, found = set(path.read_text().splitlines()), set(lines(*modules))
+    # The position of `**options` means nothing to a caller.
+    pinned, found = (
+        {re.sub(r"\(\d+: \*\*", "(**", line) for line in some}
+        for some in (path.read_text().splitlines(), lines(*modules))
+    )
     # An argument that gains a default breaks no program.
     kept = found | {line.split("=")[0] + ")" for line in found if ": " in line and "=" in line}
     assert sorted(pinned - kept) == [], "programs that use these would break"

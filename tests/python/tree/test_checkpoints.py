@@ -63,7 +63,8 @@ def test_load_latest_falls_back_past_damage_with_a_warning(run, tmp_path, damage
 
 def test_a_damaged_later_step_never_pushes_out_a_new_one(run, tmp_path):
     flip(tmp_path / "step-00000030.bpk", -1)
-    fw.Checkpoints(tmp_path, keep=1).save(25, state(25))
+    with pytest.warns(UserWarning, match="already has step 30"):
+        fw.Checkpoints(tmp_path, keep=1).save(25, state(25))
     with pytest.warns(UserWarning, match="step 30"):
         assert (run.steps(), run.load_latest()[0]) == ([25, 30], 25)
 
