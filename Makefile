@@ -96,17 +96,17 @@ test-faults: build $(VENV)/dev.stamp $(TORCH)/dev.stamp
 test-packages: $(VENV)/build.stamp $(TORCH)/dev.stamp
 	scripts/check-packages.sh
 
-# The sdist, and the wheels for Linux, in dist/. Zig links them against old C libraries.
+# The sdist, and the wheels for Linux, in target/dist. Zig links them against old C libraries.
 WHEELS := $(foreach libc,gnu musl,$(foreach processor,x86_64 aarch64,wheel-$(processor)-unknown-linux-$(libc)))
 wheels: $(WHEELS)
-	$(BIN)/maturin sdist --out dist
+	$(BIN)/maturin sdist --out target/dist
 
 wheel-%-gnu: POLICY := manylinux_2_28
 wheel-%-musl: POLICY := musllinux_1_2
 wheel-%: $(VENV)/zig.stamp
-	PATH=$(abspath $(BIN)):$$PATH $(CROSS) $* maturin build --locked --release --zig --compatibility $(POLICY) --out dist
+	PATH=$(abspath $(BIN)):$$PATH $(CROSS) $* maturin build --locked --release --zig --compatibility $(POLICY) --out target/dist
 
-# Installs what `make wheels` left in dist/, and runs it. ARGS choose among the script's cases.
+# Installs what `make wheels` left in target/dist, and runs it. ARGS choose among the script's cases.
 test-wheels: $(VENV)/build.stamp
 	scripts/ports/test-wheels.sh $(ARGS)
 

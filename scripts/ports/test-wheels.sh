@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Installs what is in dist/ outside the checkout, and runs it. It needs x86-64 Debian with micromamba.
+# Installs what is in target/dist outside the checkout, and runs it. It needs x86-64 Debian with micromamba.
 # Usage: test-wheels.sh [CASE...], where a case is a function below.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 unset PYO3_PYTHON PYTHONPATH VIRTUAL_ENV CONDA_PREFIX
-ours=(--no-index --no-deps --find-links "$root/dist" fatwood)
+ours=(--no-index --no-deps --find-links "$root/target/dist" fatwood)
 
 main_job() { "$1" "$root/scripts/ports/main_job.py" "$root"; }
 
@@ -38,7 +38,7 @@ newest() {
 free_threaded() {
     from_conda python=3.14 python-freethreading
     CARGO_TARGET_DIR=$root/target/free-threaded \
-        env/bin/pip install --quiet --config-settings build-args=--profile=demo "$root"/dist/fatwood-*.tar.gz
+        env/bin/pip install --quiet --config-settings build-args=--profile=demo "$root"/target/dist/fatwood-*.tar.gz
     main_job env/bin/python
 }
 

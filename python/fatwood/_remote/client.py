@@ -172,6 +172,8 @@ class Client:
                 raise
             reason = without_secrets(str(error).partition("\n\nDebug source")[0], self.secrets)
             status = status_of(error)
+            if "BadScheme" in str(error):
+                raise InvalidValueError(f"{url}: an endpoint with plain HTTP needs the option allow_http") from None
             if status in (401, 403) or isinstance(
                 error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError
             ):

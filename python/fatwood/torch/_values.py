@@ -10,6 +10,7 @@ import torch
 from fatwood import _native
 from fatwood._errors import CudaError, InvalidTypeError, InvalidValueError
 from fatwood._tree.reduce import Reduced, tensor_state
+from fatwood.cuda._pipeline import has_pipeline
 from fatwood.torch._allocator import Allocator
 
 MapLocation: TypeAlias = str | int | torch.device | Mapping[str, str] | Callable[[Any, str], Any] | None
@@ -54,7 +55,7 @@ class TorchBuilder:
         if callable(self._map_location):
             return "cpu"
         target = self._target(location)
-        return str(target) if target.type == "cuda" else "cpu"
+        return str(target) if has_pipeline(target.type) else "cpu"
 
     def _target(self, location: str | None) -> torch.device:
         saved, given = location or "cpu", self._map_location

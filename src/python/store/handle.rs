@@ -107,9 +107,9 @@ fn configure(store: Store, option: &str, value: &Bound<'_, PyAny>) -> PyResult<S
         "from_adapter" => store.with_from_adapter(value.extract::<PyAdapter>()?),
         "to_adapter" => store.with_to_adapter(value.extract::<PyAdapter>()?),
         "strict" => {
-            return Err(type_error("a store has no such option; allow_partial=True lets tensors be missing".into()));
+            return Err(type_error("there is no such option; allow_partial=True lets tensors be missing".into()));
         }
-        _ => return Err(type_error("a store has no such option".into())),
+        _ => return Err(type_error("there is no such option".into())),
     })
 }
 

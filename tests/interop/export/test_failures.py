@@ -152,6 +152,13 @@ def test_a_folder_that_python_could_not_import(tmp_path):
         fw.torch.export(nn.ReLU(), X, tmp_path / "my-model")
 
 
+def test_a_url_is_not_taken_for_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="takes no URL"):
+        fw.torch.export(nn.ReLU(), X, "s3://bucket/package")
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_package_is_replaced_only_on_request_and_other_files_stay(tmp_path):
     folder = tmp_path / "shipped"
     folder.mkdir()

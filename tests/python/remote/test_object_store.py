@@ -26,6 +26,13 @@ def test_a_save_is_a_multipart_upload_of_the_same_file(bucket, path):
     assert_same(fw.open(bucket / "run 1/model.bpk")["large"][1000:1100, ::7], LARGE["large"][1000:1100, ::7])
 
 
+def test_an_endpoint_with_plain_http_names_the_option_that_allows_it(bucket, monkeypatch):
+    monkeypatch.delenv("AWS_ALLOW_HTTP")
+    for call in (lambda url: fw.save(SMALL, url), fw.load):
+        with pytest.raises(ValueError, match="allow_http"):
+            call(bucket / "model.bpk")
+
+
 def test_progress_may_use_the_store_in_the_middle_of_an_upload(bucket):
     fw.save(SMALL, bucket / "other.bpk")
     calls = set()

@@ -22,7 +22,7 @@ from fatwood.torch._export import fusing
 from fatwood.torch._export.calls.examples import methods_of
 from fatwood.torch._export.calls.survey import Case, Survey
 from fatwood.torch._export.package import checking, constants, runtime, shrinking
-from fatwood.torch._export.package.folder import check_target, staged
+from fatwood.torch._export.package.folder import check_target, local_folder, staged
 from fatwood.torch._export.package.report import ExportReport
 from fatwood.torch._export.source import files, program
 from fatwood.torch._export.source.classes import Classes
@@ -53,7 +53,7 @@ def export(
     `torch.export` would. `dtype` and `quantize` shrink the weights, and the report says what that did to the results.
     An `ExportError` means that nothing was written. The model is left as it was.
     """
-    target = Path(os.path.abspath(folder))
+    target = local_folder(folder)
     dtype = shrinking.checked_options(dtype, quantize)
     model = _checked_model(model)
     check_target(target, overwrite)

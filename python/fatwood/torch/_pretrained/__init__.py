@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from fatwood._errors import ExportError
 from fatwood._store import warn_caller
 from fatwood.torch._export import export
-from fatwood.torch._export.package.folder import check_target
+from fatwood.torch._export.package.folder import check_target, local_folder
 from fatwood.torch._export.package.report import ExportReport
 from fatwood.torch._from_pretrained.source import Source
 from fatwood.torch._pretrained import assets, calls, loading
@@ -39,7 +39,7 @@ def export_pretrained(
     overwrite: bool = False,
 ) -> Exported:
     """Writes the model `name` as the package `folder`, with its tokenizer and configs. Runs no code of the model's."""
-    target = Path(os.path.abspath(folder))
+    target = local_folder(folder)
     check_target(target, overwrite)
     source = Source(name, revision)
     model = loading.load(source, task)

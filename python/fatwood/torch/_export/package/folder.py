@@ -13,10 +13,17 @@ from pathlib import Path
 
 from fatwood._errors import InvalidValueError
 from fatwood._native import replace_file
+from fatwood._store import is_url
 from fatwood.torch._export.package import constants
 from fatwood.torch._export.source.files import WEIGHTS
 
 _FILES = (WEIGHTS, constants.FILE, "_runtime.py", "model.py", "__init__.py")
+
+
+def local_folder(folder: str | os.PathLike[str]) -> Path:
+    if is_url(folder):
+        raise InvalidValueError("an export writes a folder on a file system, and takes no URL")
+    return Path(os.path.abspath(folder))
 
 
 def check_target(folder: Path, overwrite: bool) -> None:
