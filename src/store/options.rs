@@ -34,7 +34,8 @@ pub(crate) struct Options {
     /// Whether the index of a pickle is to have its tree.
     pub nested: bool,
     pub progress: Option<Reporter>,
-    /// Takes the warnings of a save's plan, in place of its result. An error stops the save before it writes.
+    /// Takes the warnings of a folder's choice of file, and those of a save's plan in place of its result. An error
+    /// stops the opening, or the save before it writes.
     pub warn: Option<fn(&str) -> Result<()>>,
     /// Takes what goes wrong once a save's checkpoint is in place, in place of its result.
     #[cfg_attr(not(feature = "std"), expect(dead_code, reason = "only a save to a file or a server logs"))]

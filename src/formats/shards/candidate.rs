@@ -2,6 +2,7 @@
 
 use super::names::{split_index, without_generation};
 use crate::Format;
+use crate::prelude::*;
 
 /// What transformers, diffusers, timm, sentence-transformers and we call a whole model.
 const MODELS: [&str; 3] = ["model", "pytorch_model", "diffusion_pytorch_model"];
@@ -24,6 +25,9 @@ const SIDE_FILES: [&str; 10] = [
 ];
 /// Words that mark the state of training, unless the name also mentions the model.
 const TRAINING_WORDS: [&str; 4] = ["optim", "optimizer", "rng", "scheduler"];
+
+/// Extensions that say nothing of the format, and under which torch's files are found too.
+const GENERAL_EXTENSIONS: [&str; 3] = ["tar", "pkl", "pickle"];
 
 /// The formats that a model is exported to, often beside its checkpoint.
 const EXPORTS: [Format; 2] = [Format::Gguf, Format::Onnx];
@@ -87,7 +91,7 @@ fn torch_stem<'a>(stem: &'a str, extension: &str) -> Option<(&'a str, Format)> {
     let is_telling =
         is_model(stem) || ["checkpoint", "weights", "state_dict"].iter().any(|word| stem.starts_with(word));
     let stem = inner.map(|(stem, _)| stem).or(is_telling.then_some(stem))?;
-    matches!(extension, "tar" | "pkl" | "pickle").then_some((stem, Format::PyTorch))
+    GENERAL_EXTENSIONS.contains(&extension).then_some((stem, Format::PyTorch))
 }
 
 fn role_of(name: &str) -> Role {
@@ -164,6 +168,15 @@ impl<'a> Candidate<'a> {
         self.name.strip_prefix(CONSOLIDATED)?.strip_prefix('.')?.parse().ok()
     }
 
+    /// Whether a folder with nothing else may open as it. A side file may only in a format that no trainer leaves.
+    pub fn can_stand_for_folder(&self) -> bool {
+        self.role != Role::Side || matches!(self.format, Format::Burnpack | Format::Npy)
+    }
+
+    pub fn has_general_extension(&self) -> bool {
+        self.file.rsplit_once('.').is_some_and(|(_, extension)| GENERAL_EXTENSIONS.contains(&extension))
+    }
+
     pub fn is_read_only(&self) -> bool {
         !self.format.is_written()
     }
@@ -172,4 +185,28 @@ impl<'a> Candidate<'a> {
     pub fn preference(&self) -> (bool, bool) {
         (self.is_read_only(), ORIGINALS.iter().any(|original| self.name.starts_with(original)))
     }
+}
+
+/// The candidates among `files`, sorted, without the indices that a file hides and the shards that have an index.
+pub(super) fn checkpoints(files: &[String]) -> Vec<Candidate<'_>> {
+    let mut all: Vec<_> = files.iter().filter_map(|file| Candidate::parse(file)).collect();
+    all.sort_unstable_by_key(|found| found.file);
+    let of_form = |form| all.iter().filter(move |found| found.form == form);
+    let keys = |form| of_form(form).map(|found| (found.name.clone(), found.format.name())).collect::<HashSet<_>>();
+    let (wholes, indices, shards) = (keys(Form::Whole), keys(Form::Index), keys(Form::Shard));
+    // An index without shards of its own name may have been renamed, and list those of any other.
+    let renamed: HashSet<_> = indices.difference(&shards).map(|(_, format)| *format).collect();
+    all.retain(|found| {
+        let key = (found.name.clone(), found.format.name());
+        match found.form {
+            Form::Whole => true,
+            Form::Index => !wholes.contains(&key),
+            Form::Shard => !wholes.contains(&key) && !indices.contains(&key) && !renamed.contains(key.1),
+        }
+    });
+    // The first rank holds the whole model if there is no other.
+    if all.iter().filter_map(Candidate::consolidated_rank).all(|rank| rank == 0) {
+        all.iter_mut().filter(|found| found.consolidated_rank().is_some()).for_each(|found| found.role = Role::Model);
+    }
+    all
 }

@@ -1,10 +1,9 @@
 //! Which file of a folder is its checkpoint. The rule goes by names alone, so disks and servers share it.
 
-use super::candidate::{Candidate, Form, Role};
-use super::unsupported;
-use crate::Format;
+use super::candidate::{Candidate, Form, Role, checkpoints};
+use super::{distributed, unsupported};
 use crate::error::{Error, Remedy, Result, err};
-use crate::formats::distributed::names::{is_shard, metadata_among};
+use crate::formats::distributed::names::metadata_among;
 use crate::io::Folder;
 use crate::prelude::*;
 
@@ -19,7 +18,7 @@ pub(crate) fn has_weights(files: &[String]) -> bool {
 /// The file among the `files` of `folder` that is its checkpoint, or the index of that.
 ///
 /// The first of these that the folder has must be a single checkpoint, though it may be there in several formats:
-/// a model under a conventional name, a variant of one, a distributed checkpoint, or anything else that is no side file.
+/// a model under a conventional name, a variant of one, a [distributed] checkpoint, or anything else that is no side file.
 pub(crate) fn choose_checkpoint<'f>(files: &'f [String], folder: &dyn Folder) -> Result<Option<&'f str>> {
     let all = checkpoints(files);
     let with_roles = |roles: &[Role]| all.iter().filter(|found| roles.contains(&found.role)).collect::<Vec<_>>();
@@ -36,8 +35,8 @@ pub(crate) fn choose_checkpoint<'f>(files: &'f [String], folder: &dyn Folder) ->
         return best_copy(&variants, Candidate::variant).map(Some);
     }
 
-    if let Some(metadata) = choose_distributed(files, &others)? {
-        return Ok(Some(metadata));
+    if let Some(file) = distributed::choose(files, &all, &others)? {
+        return Ok(Some(file));
     }
     let names: HashSet<_> = others.iter().map(|found| found.name.as_str()).collect();
     others.retain(|found| found.without_precision().is_none_or(|plain| !names.contains(plain)));
@@ -67,27 +66,9 @@ pub(crate) fn choose_checkpoint<'f>(files: &'f [String], folder: &dyn Folder) ->
             (file, None) => Ok(Some(file)),
         },
         [] => Ok(None),
-        // No trainer leaves these formats beside a model, so their folder was made for them.
-        [only] if matches!(only.format, Format::Burnpack | Format::Npy) => best_copy(&[only], |_| "").map(Some),
+        [only] if only.can_stand_for_folder() => best_copy(&[only], |_| "").map(Some),
         _ => Err(err!(Value, "the folder holds no model, only side files such as {:?}", examples(&all))
             .with_remedy(Remedy::advice("to open one of them, name it"))),
-    }
-}
-
-/// The metadata of the distributed checkpoint among `files`, if that is to be opened rather than one of `others`.
-fn choose_distributed<'f>(files: &'f [String], others: &[&Candidate<'f>]) -> Result<Option<&'f str>> {
-    let Some(metadata) = metadata_among(files) else { return Ok(None) };
-    if !files.iter().any(|file| is_shard(file)) {
-        // Other programs use that name too. But a server that cannot list its files shows no shards either.
-        return Ok((others.is_empty() && exports(files.iter()).is_empty()).then_some(metadata));
-    }
-    // Trainers pickle their own state beside the shards, under all sorts of names. These formats hold weights.
-    match others.iter().find(|found| !found.is_read_only()) {
-        Some(rival) => {
-            Err(err!(Value, "the folder holds a distributed checkpoint ({metadata:?}), but also {:?}", rival.file)
-                .with_remedy(Remedy::advice("name one of them")))
-        }
-        None => Ok(Some(metadata)),
     }
 }
 
@@ -154,30 +135,6 @@ fn model_below(folder: &dyn Folder) -> Option<String> {
         let models = found.filter(|found| matches!(found.role, Role::Model | Role::Variant | Role::Rank));
         models.map(|found| format!("{name}/{}", found.file)).min()
     })
-}
-
-/// The candidates among `files`, sorted, without the indices that a file hides and the shards that have an index.
-fn checkpoints(files: &[String]) -> Vec<Candidate<'_>> {
-    let mut all: Vec<_> = files.iter().filter_map(|file| Candidate::parse(file)).collect();
-    all.sort_unstable_by_key(|found| found.file);
-    let of_form = |form| all.iter().filter(move |found| found.form == form);
-    let keys = |form| of_form(form).map(|found| (found.name.clone(), found.format.name())).collect::<HashSet<_>>();
-    let (wholes, indices, shards) = (keys(Form::Whole), keys(Form::Index), keys(Form::Shard));
-    // An index without shards of its own name may have been renamed, and list those of any other.
-    let renamed: HashSet<_> = indices.difference(&shards).map(|(_, format)| *format).collect();
-    all.retain(|found| {
-        let key = (found.name.clone(), found.format.name());
-        match found.form {
-            Form::Whole => true,
-            Form::Index => !wholes.contains(&key),
-            Form::Shard => !wholes.contains(&key) && !indices.contains(&key) && !renamed.contains(key.1),
-        }
-    });
-    // The first rank holds the whole model if there is no other.
-    if all.iter().filter_map(Candidate::consolidated_rank).all(|rank| rank == 0) {
-        all.iter_mut().filter(|found| found.consolidated_rank().is_some()).for_each(|found| found.role = Role::Model);
-    }
-    all
 }
 
 /// The file to open, if all of `found` have the same `identity`, and so are copies of one checkpoint.

@@ -28,7 +28,9 @@ use crate::{DeviceMap, Format, LayoutMap, Result, Store};
 pub(crate) struct PyStore(ForkSafeLock<Option<Arc<Store>>>);
 
 impl From<Store> for PyStore {
-    fn from(store: Store) -> Self {
+    fn from(mut store: Store) -> Self {
+        store.options.warn = Some(warn);
+        store.options.log = Some(log);
         Self(ForkSafeLock::new(Some(Arc::new(store))))
     }
 }
@@ -47,8 +49,6 @@ impl PyStore {
     /// [`Self::with`] for a save, after which the store reads what it wrote.
     pub fn change<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&mut Store) -> Result<T> + Send) -> PyResult<T> {
         let mut store = Store::clone(&*self.store()?);
-        store.options.warn = Some(warn);
-        store.options.log = Some(log);
         let outcome = py.detach(|| work(&mut store))?;
         let mut other = Arc::new(store);
         self.0.with(|open| open.iter_mut().for_each(|own| std::mem::swap(own, &mut other)));

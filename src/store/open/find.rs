@@ -8,7 +8,7 @@ use super::Checkpoint;
 use super::location::not_a_folder;
 use crate::error::{Error, Remedy, Result, err};
 use crate::formats::shards::names::INDEX_SUFFIX;
-use crate::formats::shards::{choose_checkpoint, choose_variant, has_weights};
+use crate::formats::shards::{choose_checkpoint, choose_variant, has_weights, warn_of_rival};
 use crate::io::{Bucket, Folder, LocalFolder, RemoteFolder, Source, system_error};
 use crate::store::options::Options;
 
@@ -99,7 +99,12 @@ fn find_in(folder: Arc<dyn Folder>, path: &Path, options: &Options) -> Result<Fo
         Some(variant) if has_weights(&files) => choose_variant(&files, variant, &*folder),
         Some(_) | None => choose_checkpoint(&files, &*folder),
     };
-    let chosen = chosen.map_err(|error| error.about_file(path.display()))?.ok_or_else(|| no_checkpoint(path))?;
+    let about_folder = |error: Error| error.about_file(path.display());
+    let chosen = chosen.map_err(about_folder)?.ok_or_else(|| no_checkpoint(path))?;
+    if options.variant.is_none() {
+        let warn = options.warn.map(|warn| move |message: &str| warn(&format!("{}: {message}", path.display())));
+        warn_of_rival(&files, chosen, warn).map_err(about_folder)?;
+    }
     let whole = chosen.strip_suffix(INDEX_SUFFIX).unwrap_or(chosen);
     Ok((file_or_index(|suffix| folder.open(&[whole, suffix].concat()))?, folder))
 }

@@ -107,3 +107,18 @@ fn sharded_safetensors_open_by_their_folder_and_give_a_part_and_a_slice() {
     let slice = part.get_snapshot("grid").unwrap().unwrap().slice(&column).unwrap();
     assert_eq!(slice.to_tensor().unwrap().to_vec::<i32>().unwrap(), [199_507, 124_507, 49_507]);
 }
+
+#[test]
+fn a_distributed_checkpoint_never_takes_the_place_of_the_file_beside_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name| folder.path().join(name);
+    Net::filled(2.0).save_into(&mut Store::from_file(path("net.bpk"))).unwrap();
+    for name in [".metadata", "__0_0.distcp"] {
+        std::fs::write(path(name), []).unwrap();
+    }
+    assert_eq!(Store::from_file(folder.path()).get_files().unwrap(), [path("net.bpk")]);
+
+    std::fs::rename(path("net.bpk"), path("scheduler.pt")).unwrap();
+    let message = Store::from_file(folder.path()).get_files().unwrap_err().to_string();
+    assert!(message.contains(r#"(".metadata"), but also "scheduler.pt""#), "{message}");
+}
