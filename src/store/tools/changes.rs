@@ -96,9 +96,8 @@ impl<'a> Ledger<'a> {
                     Step::Transpose(..) => "transposed",
                     Step::Cut(_) => "split",
                     Step::Concat(_) => "joined",
-                    Step::Cast | Step::Reshape | Step::View(_) | Step::Decode(_) | Step::Quantize | Step::Make(_) => {
-                        "dequantized"
-                    }
+                    Step::Make(_) => "stored in its own dtype, and no longer as a view",
+                    Step::Cast | Step::Reshape | Step::View(_) | Step::Decode(_) | Step::Quantize => "dequantized",
                 };
                 change.add_once(step.into());
             }

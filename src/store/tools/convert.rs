@@ -9,6 +9,7 @@ use crate::store::adapters::{Adapter, BurnToPyTorchAdapter, PyTorchToBurnAdapter
 use crate::store::options::float_dtype;
 use crate::store::save::{Contents, collect};
 use crate::store::snapshot::{QuantPart, same_kind};
+use crate::store::tree::StoredViews;
 use crate::store::{Saved, Store, TensorSnapshot};
 use crate::{DType, Layout, LayoutMap};
 
@@ -43,7 +44,9 @@ impl Store {
         let source = kept.as_ref().map_or(source, |kept| &kept.source);
         let (mut contents, listing) = (source.contents()?, source.listing()?);
         listing.mark_quant_parts(&mut contents.snapshots);
+        let (mut views, format) = (StoredViews::find(source, &mut contents.snapshots)?, self.save_format()?);
         let mut ledger = Ledger::new(&listing, contents.snapshots.clone());
+        views.restore(&mut contents.snapshots, format)?;
 
         let wanted = options.layout.filter(|wanted| Some(*wanted) != contents.labels.layout.whole);
         if options.layout.is_none() && !options.kinds.is_empty() {
@@ -65,7 +68,7 @@ impl Store {
             contents = Contents { snapshots, labels, ..Contents::default() };
         }
 
-        let (mut quantized, views) = (0, kept.as_ref().map(|kept| kept.views()).unwrap_or_default());
+        let mut quantized = 0;
         for snapshot in &mut contents.snapshots {
             if snapshot.lazy().encoding.ggml_type().is_some() {
                 *snapshot = snapshot.to_dtype(DType::F32)?;
@@ -88,7 +91,6 @@ impl Store {
             return Err(error.about_file(listing.checkpoint.name()));
         }
 
-        let format = self.save_format()?;
         if source.options.policy.checks_reads() {
             // The target's checksums would otherwise vouch for the damage.
             listing.checkpoint.check_names()?;
@@ -98,7 +100,7 @@ impl Store {
             Some(kept) => ledger.note_left_out(&kept.left_out),
             None => ledger.note_left_out(&source.left_out_of_flat()?),
         }
-        contents.labels.tree = kept.as_ref().map(|kept| kept.root.encode().into());
+        contents.labels.tree = kept.as_ref().map(|kept| views.update(kept.root.clone()).encode().into());
         ledger.carry_labels(&mut contents.labels, self, format);
         let (snapshots, labels) = self.prepare(contents)?;
         let (mut saved, losses) = self.write_with_losses(&snapshots, labels)?;

@@ -23,13 +23,6 @@ pub(crate) struct KeptTree {
     pub left_out: Vec<Ignored>,
 }
 
-impl KeptTree {
-    /// The names of the tensors that are stored as views of another dtype. A cast would break those.
-    pub fn views(&self) -> HashSet<&str> {
-        self.root.tensors().into_iter().filter(|tensor| tensor.dtype.is_some()).map(|tensor| &*tensor.name).collect()
-    }
-}
-
 impl Store {
     /// The tree at the store's key. `None` if the target is to be flat: the source is, its tensors get other names, or
     /// its nesting is too large to keep.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::views::from_view;
 use crate::error::{Remedy, Result, bail, err};
 use crate::formats::tree::{Node, TensorRef, TreePath, Unreadable};
 use crate::formats::{Ignored, Labels};
@@ -108,19 +109,7 @@ impl Store {
 /// `stored` with the dtype and the order in memory that it was saved from.
 fn restore(mut stored: Tensor, saved: &TensorRef) -> Result<Tensor> {
     if let Some(dtype) = saved.dtype {
-        let part = dtype.real_part().filter(|_| dtype.is_complex());
-        if stored.dtype() != part.unwrap_or(crate::DType::U8) || part.is_some() && stored.shape().last() != Some(&2) {
-            bail!(
-                Format,
-                "it is stored as {} of shape {:?}, which is no view of {dtype}",
-                stored.dtype(),
-                stored.shape()
-            );
-        }
-        stored = stored.view_dtype(dtype)?;
-        if part.is_some() {
-            stored = stored.squeeze(Some(-1))?;
-        }
+        stored = from_view(&stored, dtype)?;
     }
     if saved.dim_order.is_empty() || stored.dtype() == crate::DType::Quantized {
         return Ok(stored);

@@ -4,7 +4,9 @@ mod convert;
 mod load;
 mod save;
 mod steps;
+mod views;
 
 pub(crate) use load::Branch;
 pub(crate) use save::TreeBuilder;
 pub(crate) use steps::Steps;
+pub(crate) use views::StoredViews;

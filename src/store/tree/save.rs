@@ -1,5 +1,6 @@
 //! From a walk over nested state to the contents of a save.
 
+use super::views::{free_names, name_suffix, to_view};
 use crate::error::{Result, err};
 use crate::formats::tree::{Node, TensorRef, TreePath, UniqueNames, too_deep};
 use crate::formats::{Format, Labels};
@@ -25,9 +26,7 @@ pub(crate) struct TreeBuilder {
 
 impl TreeBuilder {
     pub fn new(store: &Store) -> Result<Self> {
-        let (format, mut names) = (store.save_format()?, UniqueNames::default());
-        // Safetensors keeps this name for itself. Every format avoids it, so that any tree can be converted.
-        names.claim("__metadata__");
+        let (format, names) = (store.save_format()?, free_names());
         let (path, ancestors, snapshots) = Default::default();
         Ok(Self { format, path, ancestors, names, snapshots, values: 0, bytes: 0 })
     }
@@ -78,14 +77,8 @@ impl TreeBuilder {
             }
             if !self.format.holds(dtype) {
                 found.dtype = Some(dtype);
-                stored = match dtype.real_part().filter(|_| dtype.is_complex()) {
-                    Some(part) => tensor.unsqueeze(-1)?.view_dtype(part)?,
-                    None => {
-                        // The bytes have its shape, so under its name a flat load would pass them off as its values.
-                        found.name = format!("{}#{}", found.name, dtype.name());
-                        tensor.view_dtype(DType::U8)?
-                    }
-                };
+                found.name += &name_suffix(dtype);
+                stored = to_view(tensor)?;
             }
         }
         found.name = self.names.claim(&found.name);
