@@ -1,6 +1,6 @@
 //! Attention in float32 for a query or two, as in decoding. It takes as long as one read of the keys and values.
 
-use super::AttentionPlan;
+use super::{AttentionPlan, Task};
 use crate::error::Result;
 use crate::ops::kernel::{SliceReader, update_slice};
 use crate::ops::matmul::{PanelBuffers, dots, tiles, weighted_sum};
@@ -18,17 +18,15 @@ impl AttentionPlan {
 
     /// Fills `output`, in which a row holds the results of `heads` heads.
     pub(super) fn by_dots(&self, output: &mut [f32], heads: usize, cost: usize) -> Result<()> {
-        let ([queries, depth], [keys, width]) = (self.inputs[0].0.shape(), self.inputs[2].0.shape());
+        let [queries, depth, keys, width] = self.sizes();
         // A cache with room to grow stays where it is from one call to the next.
         let cached = self.inputs[1..].iter().filter(|(batched, _)| !batched.geometry.is_contiguous());
         cached.for_each(|(batched, _)| batched.note_read());
         let (tasks, scale) = (tiles(output, [queries, heads * width], [1, width]), self.scale as f32);
         type State = ([PanelBuffers; 2], Scratch, SliceReader);
         parallel::compute(tasks, cost.saturating_mul(READ_COST), |state: &mut State, mut tile| {
-            let (([first, second], scores, reader), (rows, columns)) = (state, tile.ranges());
-            let head = tile.batch * heads + columns.start / width;
-            let [query, key, value] = self.inputs.each_ref().map(|(batched, sharing)| (batched, head / sharing));
-            let seen = if self.is_causal { keys.min(rows.end) } else { keys };
+            let ([first, second], scores, reader) = state;
+            let Task { head, rows, seen, inputs: [query, key, value] } = self.task(&tile, heads);
             let (scores, mut copy) = (scores.slice::<f32>(seen)?, Scratch::default());
             let query = query.0.panel(query.1, rows.clone(), 0..depth, first)?;
             dots(query.contiguous_row(0, &mut copy)?, &key.0.panel::<f32>(key.1, 0..seen, 0..depth, second)?, scores);

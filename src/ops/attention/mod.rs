@@ -7,10 +7,12 @@ mod panels;
 #[cfg(feature = "python")]
 pub(super) mod rotary;
 
+use std::ops::Range;
+
 use crate::error::{Remedy, Result, err};
 use crate::ops::elementwise::{check_probability, dropout_formula};
 use crate::ops::kernel::{
-    Real, SliceReader, broadcast, dense, dense_floats, promote, update_slice_with, volume, with_real,
+    Real, SliceReader, add_slice, broadcast, dense, dense_floats, promote, update_slice_with, volume, with_real,
 };
 use crate::ops::matmul::{Matrix, MatrixBatch, PanelBuffers, Tile, tiles};
 use crate::ops::named;
@@ -96,6 +98,18 @@ struct AttentionPlan {
     is_interleaved: bool,
 }
 
+/// What one tile of the output is computed from.
+struct Task<'a> {
+    /// The query head, counted through the whole batch.
+    head: usize,
+    /// The queries.
+    rows: Range<usize>,
+    /// How many keys the last of those sees.
+    seen: usize,
+    /// Queries, keys and values, each with the position of this head's matrix.
+    inputs: [(&'a MatrixBatch, usize); 3],
+}
+
 impl AttentionPlan {
     /// Checks the queries, keys, values and options.
     fn new([query, key, value]: [&Tensor; 3], options: &AttentionOptions<'_>) -> Result<Self> {
@@ -146,9 +160,25 @@ impl AttentionPlan {
         })
     }
 
+    /// The number of queries and the features of each, and then the same for the values.
+    #[inline(always)]
+    fn sizes(&self) -> [usize; 4] {
+        let ([queries, depth], [keys, width]) = (self.inputs[0].0.shape(), self.inputs[2].0.shape());
+        [queries, depth, keys, width]
+    }
+
+    /// The task for `tile`, which lies within one of the `heads` heads that a row of the output holds.
+    #[inline(always)]
+    fn task<T: Real>(&self, tile: &Tile<'_, T>, heads: usize) -> Task<'_> {
+        let ([.., keys, width], (rows, columns)) = (self.sizes(), tile.ranges());
+        let head = tile.batch * heads + columns.start / width;
+        let seen = if self.is_causal { keys.min(rows.end) } else { keys };
+        Task { head, rows, seen, inputs: self.inputs.each_ref().map(|(batched, sharing)| (batched, head / sharing)) }
+    }
+
     fn compute(&self) -> Result<Array> {
         let Self { ref batch, dtype, is_interleaved, .. } = *self;
-        let ([queries, depth], [keys, width]) = (self.inputs[0].0.shape(), self.inputs[2].0.shape());
+        let [queries, depth, keys, width] = self.sizes();
         let (heads, stored) = match batch[..] {
             [outer, heads] if is_interleaved => (heads, vec![outer, queries, heads, width]),
             _ => (1, [batch, &[queries, width][..]].concat()),
@@ -168,14 +198,12 @@ impl AttentionPlan {
 
     /// Fills `output`, in which a row holds the results of `heads` heads.
     fn run<T: Real>(&self, output: &mut [T], heads: usize, cost: usize) -> Result<()> {
-        let ([queries, depth], [keys, width]) = (self.inputs[0].0.shape(), self.inputs[2].0.shape());
+        let [queries, depth, keys, width] = self.sizes();
         let band = (SCORES / keys.max(1)).max(FEWEST_QUERIES);
         let tasks = tiles(output, [queries, heads * width], [band, width]);
         parallel::compute(tasks, cost, |space: &mut ([PanelBuffers; 2], Scratch, SliceReader), mut tile| {
-            let (([first, second], scores, reader), (rows, columns)) = (space, tile.ranges());
-            let head = tile.batch * heads + columns.start / width;
-            let [query, key, value] = self.inputs.each_ref().map(|(batched, sharing)| (batched, head / sharing));
-            let seen = if self.is_causal { keys.min(rows.end) } else { keys };
+            let ([first, second], scores, reader) = space;
+            let Task { head, rows, seen, inputs: [query, key, value] } = self.task(&tile, heads);
             let scores = scores.slice::<T>(rows.len().saturating_mul(seen))?;
             let left = query.0.panel(query.1, rows.clone(), 0..depth, first)?;
             let right = key.0.panel(key.1, 0..seen, 0..depth, second)?.transposed();
@@ -201,9 +229,7 @@ impl AttentionPlan {
                 let hide = |score, sees: BoolByte| if sees.is_set() { score } else { T::neg_infinity() };
                 update_slice_with(scores, reader.read_row(mask, range.clone())?, &hide);
             }
-            Some(mask) => {
-                update_slice_with(scores, reader.read_row(mask, range.clone())?, &|score, bias: T| score + bias)
-            }
+            Some(mask) => add_slice(scores, reader.read_row(mask, range.clone())?),
             None => {}
         }
         match greatest(scores) {

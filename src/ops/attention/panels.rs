@@ -3,7 +3,7 @@
 //! The keys come a block at a time, and the sums so far are rescaled when a greater score turns up, as in
 //! FlashAttention. So the scores stay in the L1 cache however many keys there are.
 
-use super::AttentionPlan;
+use super::{AttentionPlan, Task};
 use crate::error::Result;
 use crate::ops::kernel::{exp_below_zero, update_slice, volume};
 use crate::ops::matmul::panel::{self, MAX_WIDTH, PanelShape};
@@ -25,15 +25,12 @@ struct Buffers {
 impl AttentionPlan {
     /// Fills `output`, in which a row holds the results of `heads` heads. There is at least one key and one feature.
     pub(super) fn by_panels(&self, output: &mut [f32], heads: usize, cost: usize) -> Result<()> {
-        let ([queries, depth], [keys, features]) = (self.inputs[0].0.shape(), self.inputs[2].0.shape());
+        let [queries, depth, keys, features] = self.sizes();
         let (shape, mask) = (PanelShape::current(), self.mask.clone().map(MatrixBatch::from));
         let tasks = tiles(output, [queries, heads * features], [shape.even_width(queries), features]);
         parallel::compute(tasks, cost, |Buffers { space, work, mask: (known, known_at) }: &mut Buffers, mut tile| {
-            let (rows, columns) = tile.ranges();
-            let (head, width) =
-                (tile.batch * heads + columns.start / features, rows.len().next_multiple_of(shape.lanes));
-            let [query, key, value] = self.inputs.each_ref().map(|(batched, sharing)| (batched, head / sharing));
-            let seen = if self.is_causal { keys.min(rows.end) } else { keys };
+            let Task { head, rows, seen, inputs: [query, key, value] } = self.task(&tile, heads);
+            let width = rows.len().next_multiple_of(shape.lanes);
             let (packed, rest) = work.slice::<f32>((depth + KEY_BLOCK + features) * width)?.split_at_mut(depth * width);
             let (scores, sums) = rest.split_at_mut(KEY_BLOCK * width);
             panel::pack(&query.0.panel(query.1, rows.clone(), 0..depth, space)?, width, packed);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::convolution::Convolution;
 use super::window::{WindowAxes, WindowAxis, volumes};
 use crate::error::Result;
-use crate::ops::kernel::{Epilogue, slice_of, update_slice_with, volume};
+use crate::ops::kernel::{Epilogue, add_slice, slice_of, update_slice_with, volume};
 use crate::ops::matmul::panel::{self, PanelShape, ROW_CHUNK};
 use crate::ops::matmul::{PanelBuffers, Tile, dots, tiles};
 use crate::ops::simd::{Simd, Strided, unroll, with_simd, with_stride};
@@ -36,7 +36,7 @@ impl Convolution<'_> {
             let line = tile.line(0);
             dots(input, &self.weight.panel::<f32>(0, channels.clone(), 0..self.width, space)?, line);
             epilogue.scales.inspect(|scales| update_slice_with(line, &scales[channels.clone()], &|x, scale| x * scale));
-            epilogue.bias.inspect(|bias| update_slice_with(line, &bias[channels], &|x, bias| x + bias));
+            epilogue.bias.inspect(|bias| add_slice(line, &bias[channels]));
             epilogue.update(line, offset);
             Ok(())
         })

@@ -1,6 +1,6 @@
 //! What a convolution or a linear layer does to its sums while they are in cache.
 
-use super::loops::{update_slice, update_slice_with};
+use super::loops::{add_slice, update_slice};
 use crate::error::Result;
 use crate::ops::elementwise::{gelu, gelu_tanh, silu};
 use crate::ops::simd::{Simd, unroll};
@@ -62,7 +62,7 @@ pub(crate) struct Epilogue<'a> {
 impl<'a> Epilogue<'a> {
     /// Adds the residual to a line that has its bias and starts at `offset` in the output, and activates it.
     pub fn update(&self, line: &mut [f32], offset: usize) {
-        self.residual.inspect(|residual| update_slice_with(line, &residual[offset..], &|x, other| x + other));
+        self.residual.inspect(|residual| add_slice(line, &residual[offset..]));
         self.activation.apply(line);
     }
 

@@ -224,6 +224,12 @@ fn combine_accumulators<T: Copy, const N: usize>(accumulators: &[T; N], combine:
     accumulators[0]
 }
 
+/// Adds each element of `other`, such as a bias, to its partner in `slice`.
+#[inline]
+pub(crate) fn add_slice<T: Real>(slice: &mut [T], other: &[T]) {
+    update_slice_with(slice, other, &|x, other| x + other);
+}
+
 /// The sum of the `term` of each element. Its error does not grow with the length.
 pub(crate) fn sum_of<T: Real>(slice: &[T], term: impl Fn(T) -> T) -> f64 {
     slice.chunks(BLOCK_LEN).fold(0.0, |sum, block| sum + fold_slice(block, T::zero(), &term, &|a, b| a + b).as_f64())

@@ -22,8 +22,8 @@ pub(crate) use inputs::{
 #[cfg(feature = "python")]
 pub(crate) use loops::zip_slices;
 pub(crate) use loops::{
-    ELEMENT_COST, SliceReader, TASK_LEN, fold_slice, map, map_rows, map_slice, moments, slice_of, sum_of, update_slice,
-    update_slice_with, zip, zip3, zip3_slices,
+    ELEMENT_COST, SliceReader, TASK_LEN, add_slice, fold_slice, map, map_rows, map_slice, moments, slice_of, sum_of,
+    update_slice, update_slice_with, zip, zip3, zip3_slices,
 };
 pub(crate) use math::{ROUNDER, exp_below_zero};
 pub(crate) use operand::{as_float, common_dtype, promote};

@@ -8,7 +8,7 @@ use super::matrix::{Tile, tiles};
 use super::panel::{self, PanelShape, ROW_CHUNK};
 use super::quantized::QuantizedProduct;
 use crate::error::Result;
-use crate::ops::kernel::{Epilogue, Real, update_slice_with, volume};
+use crate::ops::kernel::{Epilogue, Real, add_slice, volume};
 use crate::parallel;
 use crate::tensor::{DType, Scratch};
 
@@ -167,7 +167,7 @@ pub(super) fn task_columns(columns: usize, bands: usize, threads: usize, unit: u
 
 pub(super) fn add_bias(epilogue: &Epilogue<'_>, tile: &mut Tile<'_, f32>) {
     if let Some(bias) = epilogue.bias.map(|bias| &bias[tile.ranges().1]) {
-        tile.lines().for_each(|line| update_slice_with(line, bias, &|sum, bias| sum + bias));
+        tile.lines().for_each(|line| add_slice(line, bias));
     }
 }
 

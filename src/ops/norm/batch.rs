@@ -3,8 +3,8 @@
 use super::affine::{Affine, channel_value, inverse_deviation, split_channels};
 use crate::error::{Result, bail};
 use crate::ops::kernel::{
-    Real, dense_floats, layer_parameter, map_rows, map_slice, parameter_as, slice_of, update_slice_with, with_real,
-    zip3_slices,
+    Real, add_slice, dense_floats, layer_parameter, map_rows, map_slice, parameter_as, slice_of, update_slice_with,
+    with_real, zip3_slices,
 };
 use crate::tensor::{Array, DType, Tensor};
 
@@ -35,7 +35,7 @@ impl RunningNorm<'_> {
         update_slice_with(&mut shifts, slice_of(&mean), &|shift, mean: f32| shift - mean);
         update_slice_with(&mut shifts, &scales, &|shift, scale| shift * scale);
         if let Some(bias) = self.affine.bias {
-            update_slice_with(&mut shifts, slice_of(&checked("bias", bias)?), &|shift, bias: f32| shift + bias);
+            add_slice(&mut shifts, slice_of(&checked("bias", bias)?));
         }
         Ok([scales, shifts])
     }
@@ -154,7 +154,7 @@ impl BatchNormInputs {
         if plane == 1 {
             return map_rows(input, channels, (input.shape(), channels), |_, _, row: &[T], output| {
                 zip3_slices(row, means, &scales, output, &|x, mean, scale| (x - mean) * scale);
-                bias.as_ref().inspect(|bias| update_slice_with(output, slice_of::<T>(bias), &|x, bias| x + bias));
+                bias.as_ref().inspect(|bias| add_slice(output, slice_of::<T>(bias)));
                 Ok(())
             });
         }

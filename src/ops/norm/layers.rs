@@ -3,7 +3,8 @@
 use super::affine::{Affine, channel_value, inverse_deviation, split_channels};
 use crate::error::{Result, bail, err};
 use crate::ops::kernel::{
-    Real, dense_floats, map_rows, map_slice, moments, slice_of, sum_of, update_slice, update_slice_with, with_real,
+    Real, add_slice, dense_floats, map_rows, map_slice, moments, slice_of, sum_of, update_slice, update_slice_with,
+    with_real,
 };
 use crate::tensor::{Array, Tensor};
 
@@ -47,7 +48,7 @@ fn over_trailing<T: Real>(
         let scale: T = inverse_deviation(squares / len as f64, eps);
         map_slice(row, output, &move |x| (x - centre) * scale);
         weight.inspect(|weight| update_slice_with(output, weight, &|x, weight| x * weight));
-        bias.inspect(|bias| update_slice_with(output, bias, &|x, bias| x + bias));
+        bias.inspect(|bias| add_slice(output, bias));
         Ok(())
     });
     normalized?.cast(input.dtype())

@@ -6,7 +6,7 @@ use bytemuck::cast_slice;
 
 use super::cell::Cell;
 use crate::error::{Result, err};
-use crate::ops::kernel::{ELEMENT_COST, Real, dense, dense_or_quantized, slice_of, update_slice_with};
+use crate::ops::kernel::{ELEMENT_COST, Real, add_slice, dense, dense_or_quantized, slice_of};
 use crate::ops::matmul::internal::linear;
 use crate::ops::matmul::{Matrix, Tile, dots};
 use crate::parallel;
@@ -131,7 +131,7 @@ impl<T: Real> Recurrence<'_, T> {
                 dots(cast_slice(hidden), &Matrix::row_major(weights, [output.len(), hidden.len()]), output);
             }
             if let Some(bias) = &self.bias_hh {
-                update_slice_with(output, slice_of(&dense(bias)?), &|sum, bias: f32| sum + bias);
+                add_slice(output, slice_of(&dense(bias)?));
             }
             Ok(())
         })
