@@ -5,6 +5,7 @@ mod content;
 mod device;
 mod display;
 mod dtype;
+mod elements;
 mod factory;
 mod geometry;
 mod handle;
@@ -19,7 +20,8 @@ mod views;
 
 pub use device::{Device, DeviceMap};
 pub use dtype::{BoolStore, DType, Element, Scalar};
-pub use handle::{Elements, Tensor};
+pub use elements::Elements;
+pub use handle::Tensor;
 pub use id::ParamId;
 pub use memory::StorageKind;
 pub use random::manual_seed;

@@ -1,6 +1,7 @@
 //! Loading snapshots into a module, all or nothing: everything is matched, checked and read before a slot changes.
 
 mod commit;
+mod groups;
 mod in_place;
 mod matching;
 
