@@ -171,6 +171,11 @@ impl Error {
             if source.kind() == io::ErrorKind::PermissionDenied && source.raw_os_error().is_none())
     }
 
+    /// Whether the file is missing, or may be: see [`Self::is_forbidden`].
+    pub(crate) fn may_be_missing(&self) -> bool {
+        self.is_not_found() || self.is_forbidden()
+    }
+
     /// Changes the path of an [`Error::Io`], and leaves any other error as it is.
     pub(crate) fn map_path(mut self, change: impl FnOnce(&Path) -> PathBuf) -> Self {
         if let Self::Io { path, .. } = self.plain_mut() {

@@ -63,13 +63,12 @@ pub(super) fn read(source: &Arc<Source>, folder: Option<&dyn Folder>, verify: bo
 fn add_ranks(metadata: &mut Metadata, folder: &dyn Folder) -> Result<()> {
     let files = folder.list().or_else(|error| if error.is_forbidden() { Ok(Vec::new()) } else { Err(error) })?;
     let last = files.iter().filter_map(|file| names::rank_of(file)).max().unwrap_or(0);
-    let is_missing = |error: &Error| error.is_not_found() || error.is_forbidden();
     let mut budget = Budget::new();
     for rank in 0.. {
         let name = names::metadata_of_rank(rank);
         match folder.open(&name) {
             Ok(source) => budget = metadata.add(&source, budget).map_err(|error| error.about_file(source.name()))?,
-            Err(error) if rank > last && is_missing(&error) => break,
+            Err(error) if rank > last && error.may_be_missing() => break,
             Err(error) if error.is_not_found() => {
                 return Err(err!(Format, "each rank saved its own metadata, but {name:?} is missing")
                     .with_remedy(Remedy::advice("check that the save finished, and gather all ranks' files")));

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::heap::{Budget, Heap, InstanceState, Item, Object, Spelling};
 use super::input::{PickleError, PickleResult};
 use crate::error::Error;
+use crate::formats::tree::small_integer;
 use crate::limits::MAX_PICKLE_BYTES;
 use crate::prelude::*;
 
@@ -220,12 +221,7 @@ impl<'a> Unpickler<'a> {
     }
 
     fn long(&mut self, range: &Range<u32>) -> PickleResult {
-        let bytes = self.heap.bytes(range);
-        let sign = -i128::from(bytes.last().is_some_and(|&top| top >= 0x80));
-        self.integer(
-            (bytes.len() <= 16).then(|| bytes.iter().rfold(sign, |value, &byte| value << 8 | i128::from(byte))),
-            range.clone(),
-        )
+        self.integer(small_integer(self.heap.bytes(range)), range.clone())
     }
 
     /// Protocol 1 writes bools and large integers as text, and so does Python 2 with any protocol.

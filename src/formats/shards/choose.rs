@@ -18,7 +18,7 @@ pub(crate) fn has_weights(files: &[String]) -> bool {
 /// The file among the `files` of `folder` that is its checkpoint, or the index of that.
 ///
 /// The first of these that the folder has must be a single checkpoint, though it may be there in several formats:
-/// a model under a conventional name, a variant of one, a [distributed] checkpoint, or anything else that is no side file.
+/// a model under a conventional name, a variant of one, a distributed checkpoint, or anything else that is no side file.
 pub(crate) fn choose_checkpoint<'f>(files: &'f [String], folder: &dyn Folder) -> Result<Option<&'f str>> {
     let all = checkpoints(files);
     let with_roles = |roles: &[Role]| all.iter().filter(|found| roles.contains(&found.role)).collect::<Vec<_>>();
@@ -123,14 +123,19 @@ fn exports<'f>(files: impl Iterator<Item = &'f String>) -> Vec<Candidate<'f>> {
     exports
 }
 
-/// A file in a subfolder that is named as a model, or as one rank's part of it.
-fn model_below(folder: &dyn Folder) -> Option<String> {
+/// The first subfolders of `folder` that are not hidden.
+pub(crate) fn subfolders_to_search(folder: &dyn Folder) -> impl Iterator<Item = String> + use<> {
     /// A data set's folder may have very many.
     const MAX_SUBFOLDERS: usize = 64;
     let mut names = folder.subfolders();
     names.sort_unstable();
-    names.iter().filter(|name| !name.starts_with('.')).take(MAX_SUBFOLDERS).find_map(|name| {
-        let files = folder.list_in(name);
+    names.into_iter().filter(|name| !name.starts_with('.')).take(MAX_SUBFOLDERS)
+}
+
+/// A file in a subfolder that is named as a model, or as one rank's part of it.
+fn model_below(folder: &dyn Folder) -> Option<String> {
+    subfolders_to_search(folder).find_map(|name| {
+        let files = folder.list_in(&name);
         let found = files.iter().filter_map(|file| Candidate::parse(file));
         let models = found.filter(|found| matches!(found.role, Role::Model | Role::Variant | Role::Rank));
         models.map(|found| format!("{name}/{}", found.file)).min()

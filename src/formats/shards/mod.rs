@@ -12,7 +12,7 @@ pub(crate) mod names;
 mod parts;
 mod unsupported;
 
-pub(crate) use choose::{choose_checkpoint, choose_variant, has_weights};
+pub(crate) use choose::{choose_checkpoint, choose_variant, has_weights, subfolders_to_search};
 pub(crate) use distributed::warn_of_rival;
 pub(super) use json::is_inside;
 pub(crate) use json::{Shard, claimed_shards, shard_names, write_index};

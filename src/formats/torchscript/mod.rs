@@ -19,6 +19,7 @@ use super::common::table::FormatReader;
 use super::pytorch::build::{Builder, merge_duplicate_names};
 use super::pytorch::heap::Heap;
 use super::pytorch::zip::{Archive, folder_in, is_foreign};
+use super::tree::TreePath;
 use super::{Format, Ignored, Index, Layout};
 use crate::error::Result;
 use crate::io::{Source, Zip};
@@ -45,7 +46,7 @@ fn read(source: &Arc<Source>, zip: &Zip<'_>, verify: bool) -> Result<Index> {
                     // Freezing turns the weights into constants, and a traced function never had any others.
                     gives_all = is_frozen || !found.iter().any(|found| found.is_state);
                     let kind = format!("{}, apart from its tensors", heap.type_name(root));
-                    builder.index.ignored.push(Ignored::unread("<root>", kind));
+                    builder.index.ignored.push(Ignored::unread(TreePath::name_of(""), kind));
                     found
                 }
                 _ => walk.constants(root)?,

@@ -7,6 +7,7 @@ use super::classes::{Class, Classes};
 use crate::error::{Result, bail, err};
 use crate::formats::Entry;
 use crate::formats::pytorch::heap::{Heap, Item, Object};
+use crate::formats::tree::LONE_NAME;
 use crate::limits::MAX_NESTING;
 
 /// The bytes that visiting an item costs, so that the memory budget bounds the time too.
@@ -62,7 +63,7 @@ impl<'a, 'w, 'z> Walk<'a, 'w, 'z> {
     fn visit(&mut self, item: Item, is_state: bool) -> Result<()> {
         let heap = self.heap;
         // A module may give a lone tensor as its state.
-        let name = if self.path.is_empty() { "tensor" } else { &self.path };
+        let name = if self.path.is_empty() { LONE_NAME } else { &self.path };
         if let Some(tensor) = heap.tensor(item).map_err(|error| error.about_tensor(name))? {
             heap.budget.spend(3 * size_of::<Entry>() + 4 * name.len() + 32 * tensor.shape().len())?;
             self.found.push(Found { name: name.into(), item, is_state });

@@ -197,7 +197,7 @@ impl Node {
 }
 
 /// The value of a little-endian two's complement of at most 16 bytes.
-fn small_integer(bytes: &[u8]) -> Option<i128> {
+pub(super) fn small_integer(bytes: &[u8]) -> Option<i128> {
     let sign = -i128::from(bytes.last().is_some_and(|&top| top >= 0x80));
     (bytes.len() <= 16).then(|| bytes.iter().rfold(sign, |value, &byte| value << 8 | i128::from(byte)))
 }

@@ -8,7 +8,7 @@ use super::Checkpoint;
 use super::location::not_a_folder;
 use crate::error::{Error, Remedy, Result, err};
 use crate::formats::shards::names::INDEX_SUFFIX;
-use crate::formats::shards::{choose_checkpoint, choose_variant, has_weights, warn_of_rival};
+use crate::formats::shards::{choose_checkpoint, choose_variant, has_weights, subfolders_to_search, warn_of_rival};
 use crate::io::{Bucket, Folder, LocalFolder, RemoteFolder, Source, system_error};
 use crate::store::options::Options;
 
@@ -113,12 +113,10 @@ fn find_in(folder: Arc<dyn Folder>, path: &Path, options: &Options) -> Result<Fo
 pub(crate) fn holds_checkpoint(path: &Path) -> bool {
     /// A model's folder in Hugging Face's cache has its files in `snapshots/<commit>`.
     const DEPTH: usize = 2;
-    /// A data set's folder may have very many.
-    const MAX_SUBFOLDERS: usize = 64;
     fn search(folder: LocalFolder, depth: usize) -> bool {
-        let inside = || folder.subfolders().into_iter().filter(|name| !name.starts_with('.')).take(MAX_SUBFOLDERS);
         folder.list().is_ok_and(|files| has_weights(&files))
-            || (depth > 0 && inside().any(|name| search(LocalFolder(folder.0.join(name)), depth - 1)))
+            || (depth > 0
+                && subfolders_to_search(&folder).any(|name| search(LocalFolder(folder.0.join(name)), depth - 1)))
     }
     path.is_dir() && (current_snapshot(path).is_some() || search(LocalFolder(path.into()), DEPTH))
 }
@@ -204,10 +202,9 @@ pub(super) fn find_object(bucket: &Arc<dyn Bucket>, key: &str, options: &Options
     if name.is_empty() {
         return find_in(folder(prefix.into()), &bucket.url(key), options);
     }
-    let may_be_missing = |error: &Error| error.is_not_found() || error.is_forbidden();
     let inside = folder(format!("{key}/"));
     let mut found = file_or_index(|suffix| bucket.open(&[key, suffix].concat()));
-    if !name.contains('.') && found.as_ref().is_err_and(may_be_missing) {
+    if !name.contains('.') && found.as_ref().is_err_and(Error::may_be_missing) {
         for extension in options.extensions() {
             match (&found, file_or_index(|suffix| bucket.open(&[key, ".", extension, suffix].concat()))) {
                 (_, Err(error)) if error.is_not_found() => {}
@@ -224,7 +221,7 @@ pub(super) fn find_object(bucket: &Arc<dyn Bucket>, key: &str, options: &Options
         }
     }
     match found {
-        Err(error) if may_be_missing(&error) && inside.list().is_ok_and(|files| !files.is_empty()) => {
+        Err(error) if error.may_be_missing() && inside.list().is_ok_and(|files| !files.is_empty()) => {
             find_in(inside, &bucket.url(key), options)
         }
         found => Ok((found?, folder(prefix.into()))),

@@ -45,7 +45,7 @@ impl OnServer<'_> {
     /// The object, unless it is missing or forbidden. To a caller who may not list the bucket, these look the same.
     fn find(&self, key: &str) -> Result<Option<Source>> {
         match self.0.open(key) {
-            Err(error) if error.is_not_found() || error.is_forbidden() => Ok(None),
+            Err(error) if error.may_be_missing() => Ok(None),
             found => found.map(Some),
         }
     }
