@@ -43,6 +43,15 @@ def test_an_old_step_is_removed_while_it_is_mapped(tmp_path):
     assert files(tmp_path) == visible(tmp_path)
 
 
+def test_the_rename_that_an_export_uses_replaces_mapped_weights(tmp_path):
+    fw.save(numbered(1), weights := tmp_path / "weights.bpk")
+    old = fw.load(weights)["a"]
+    fw.save(numbered(2), tmp_path / "staged.bpk")
+    fw._native.replace_file(tmp_path / "staged.bpk", weights)
+    assert (number_of(weights), visible(tmp_path)) == (2, ["weights.bpk"])
+    assert (old.storage_kind, old.max().item()) == ("mapped", 1)
+
+
 @pytest.mark.skipif(os.name != "nt", reason="only on Windows does `open` keep a file from being renamed")
 @pytest.mark.parametrize("way", SIZES)
 def test_a_save_waits_a_while_for_another_program_to_close_the_file_and_then_keeps_the_old_one(way, path):

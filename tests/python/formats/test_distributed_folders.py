@@ -205,8 +205,8 @@ def test_what_is_not_the_folder_says_so(tmp_path):
         fw.load(saved.metadata())
 
 
-def test_it_is_chosen_over_all_but_a_model_under_a_conventional_name(tmp_path):
-    (halves().write(tmp_path) / "meta.pt").write_bytes(pt.file({"meta": pt.tensor(W)}))
+def test_it_is_chosen_over_a_pickle_but_not_over_a_model_under_a_conventional_name(tmp_path):
+    (halves().write(tmp_path) / "meta.pkl").write_bytes(pt.file({"meta": pt.tensor(W)}))
     assert list(fw.load(tmp_path)) == ["w"]
     fw.save({"own": W}, tmp_path / "model.safetensors")
     assert list(fw.load(tmp_path)) == ["own"]

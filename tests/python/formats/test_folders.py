@@ -78,7 +78,7 @@ def test_a_folder_opens_its_model(chosen, beside, tmp_path):
     [
         ("common.pt __0_0.distcp", r"distributed checkpoint.*not their .*metadata.*common\.pt"),
         ("extra.pt __0_0.distcp", "distributed checkpoint"),
-        ("net.safetensors .metadata __0_0.distcp", r"distributed checkpoint.*but also.*net\.safetensors"),
+        ("net.safetensors other.bpk .metadata __0_0.distcp", r"distributed checkpoint.*but also.*net\.safetensors"),
         ("llama-Q4_K_M.gguf adapter_model.safetensors", r"GGUF.*Q4_K_M.*adapter_model"),
         ("model.onnx voices.bin", r"ONNX.*voices\.bin"),
         ("net-Q4_0.gguf net-Q8_0.gguf", r"several checkpoints.*Q4_0.*Q8_0"),

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import errno
 import os
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fatwood._errors import ExportError
