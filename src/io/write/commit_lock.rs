@@ -100,8 +100,9 @@ impl CommitLock {
             // Another writer may be removing the lock's folder, or may not have set its permissions yet.
             let is_transient = |error: &io::Error| {
                 use ErrorKind::{DirectoryNotEmpty, NotFound, PermissionDenied, StaleNetworkFileHandle};
+                // Wine calls a folder's name invalid if the folder vanishes as it is opened for a listing.
                 #[cfg(windows)]
-                if names::is_in_use(error) {
+                if names::is_in_use(error) || error.kind() == ErrorKind::InvalidFilename {
                     return true;
                 }
                 matches!(error.kind(), DirectoryNotEmpty | NotFound | PermissionDenied | StaleNetworkFileHandle)
