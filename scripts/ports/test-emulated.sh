@@ -11,7 +11,7 @@ set_up_arm() {
     scripts/ports/linux-python.sh aarch64 gnu "$home"
     local version
     version=$("$home/python" -c 'import platform; print(platform.python_version())')
-    install_packages "$version" --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64
+    install_packages "$version" --platform=manylinux{2014,_2_{17..28}}_aarch64
 }
 
 set_up_windows() {
