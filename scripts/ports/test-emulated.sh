@@ -47,6 +47,8 @@ windows)
     scripts/ports/need.sh x86_64-w64-mingw32-gcc gcc-mingw-w64-x86-64-win32
     export WINEPREFIX=$home/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml=;ucrtbase=n,b' LC_ALL=C.UTF-8
     export WINEPATH=Z:$home/python/Library/bin PYTHONPATH=Z:$home/site EMULATOR=wine
+    # A timeout that suits Linux may overflow a socket of Windows.
+    unset HF_HUB_ETAG_TIMEOUT
     target=x86_64-pc-windows-gnu built=fatwood.dll extension=_native.pyd
     python=(wine "$home/python/python.exe")
     # Wine runs code at full speed.

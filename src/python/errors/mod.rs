@@ -107,7 +107,8 @@ fn os_error(
 ) -> PyResult<PyErr> {
     let code = errno(py, source)?;
     let mut reason = match code {
-        Some(code) if cfg!(unix) && source.get_ref().is_none() => {
+        // Windows' own codes come with a message that says more.
+        Some(code) if source.get_ref().is_none() && (cfg!(unix) || source.raw_os_error().is_none()) => {
             py.import("os")?.call_method1("strerror", (code,))?.to_string()
         }
         _ => source.to_string(),

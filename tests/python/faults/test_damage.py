@@ -53,8 +53,8 @@ def test_a_random_route_from_a_random_damaged_byte_gives_the_right_values_or_an_
     for _ in range(count):
         load, view, read = (choose.choice(list(routes)) for routes in (LOADS, VIEWS, READS))
         at, bit = choose.choice(choose.choices(data, [1, 3])[0]), choose.randrange(8)
-        path.unlink()
-        path.write_bytes(clean[:at] + bytes([clean[at] ^ 1 << bit]) + clean[at + 1 :])
+        (new := tmp_path / "damaged").write_bytes(clean[:at] + bytes([clean[at] ^ 1 << bit]) + clean[at + 1 :])
+        fw._native.replace_file(new, path)
         try:
             found = READS[read](VIEWS[view](loaded := LOADS[load](path)))
         except fw.ChecksumError:

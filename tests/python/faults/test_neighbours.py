@@ -1,5 +1,6 @@
 """Saves and loads with other files in the folder, or with a chdir or a signal in the process."""
 
+import errno
 import os
 import shutil
 import stat
@@ -155,4 +156,7 @@ def test_no_cut_or_flipped_bit_of_a_distributed_index_changes_what_it_loads(tmp_
             assert loaded() == expected
         except (fw.FormatError, FileNotFoundError):
             refused += 1
+        except OSError as error:
+            if (os.name, error.errno) != ("nt", errno.EINVAL):  # A shard's name now has a letter that Windows forbids.
+                raise
     assert refused > 8 * len(text)
