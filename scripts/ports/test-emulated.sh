@@ -47,8 +47,9 @@ windows)
     scripts/ports/need.sh x86_64-w64-mingw32-gcc gcc-mingw-w64-x86-64-win32
     export WINEPREFIX=$home/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml=;ucrtbase=n,b' LC_ALL=C.UTF-8
     export WINEPATH=Z:$home/python/Library/bin PYTHONPATH=Z:$home/site EMULATOR=wine
-    # A timeout that suits Linux may overflow a socket of Windows.
+    # A timeout that suits Linux may overflow a socket of Windows. Wine only pretends to make symbolic links.
     unset HF_HUB_ETAG_TIMEOUT
+    export HF_HUB_DISABLE_SYMLINKS=1
     target=x86_64-pc-windows-gnu built=fatwood.dll extension=_native.pyd
     python=(wine "$home/python/python.exe")
     # Wine runs code at full speed.

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fatwood as fw
-from support import assert_same, linux_only, needs_unix, run_python
+from support import assert_same, linux_only, needs_unix, not_under_qemu, run_python
 from support.faults import numbered
 
 needs_change_time = needs_unix("change time that a copy must move")
@@ -46,7 +46,7 @@ TRUNCATED_MEANWHILE = """
         "store = fw.open(path); os.truncate(path, 4096); model.load_state_dict(store)",
         pytest.param(
             "state = fw.load(path); os.truncate(path, 4096); state['3'].sum()",
-            marks=needs_unix("way to truncate a mapped file"),
+            marks=[needs_unix("way to truncate a mapped file"), not_under_qemu("madvise reports no lost page")],
         ),
     ],
 )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fatwood as fw
-from support import assert_same, linux_only, models, normal, pt, run_python
+from support import assert_same, forks_among_threads, linux_only, models, normal, pt, run_python
 from support.faults import rounds
 
 VALUES = normal(600, 500)
@@ -112,6 +112,7 @@ def test_tensors_go_to_other_processes_and_back(method, path):
 
 
 @linux_only
+@forks_among_threads
 def test_a_fork_finds_no_store_locked_by_another_thread(saved):
     code = f"""
         import os, signal, sys, threading, warnings, fatwood as fw

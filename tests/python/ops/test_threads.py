@@ -5,7 +5,7 @@ import pytest
 
 import fatwood as fw
 from fatwood import nn
-from support import linux_only, normal, run_python
+from support import forks_among_threads, linux_only, normal, run_python
 
 
 @pytest.fixture
@@ -40,6 +40,7 @@ def test_several_threads_run_one_model_whose_weights_are_still_lazy(model):
 
 
 @linux_only
+@forks_among_threads
 def test_a_forked_child_computes_on_threads_of_its_own():
     code = """
         import os, warnings, fatwood as fw
@@ -73,6 +74,7 @@ def test_a_long_product_lets_other_threads_run_and_answers_ctrl_c():
 
 
 @linux_only
+@forks_among_threads
 def test_a_fork_finds_no_tensor_locked_by_a_thread_that_runs_the_model():
     code = """
         import os, signal, threading, warnings, fatwood as fw

@@ -36,6 +36,9 @@ def not_under_qemu(why):
     return pytest.mark.skipif(os.environ.get("EMULATOR") == "qemu", reason=f"under qemu, {why}")
 
 
+forks_among_threads = not_under_qemu("a fork beside other threads hangs or fails in the emulator itself")
+
+
 def _read_proc(name):
     if sys.platform != "linux":
         pytest.skip("the rest of it reads Linux's /proc")
