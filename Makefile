@@ -96,15 +96,12 @@ test-faults: build $(VENV)/dev.stamp $(TORCH)/dev.stamp
 test-packages: $(VENV)/build.stamp $(TORCH)/dev.stamp
 	scripts/check-packages.sh
 
-# The sdist, and the wheels for Linux, in target/dist. Zig links them against old C libraries.
-WHEELS := $(foreach libc,gnu musl,$(foreach processor,x86_64 aarch64,wheel-$(processor)-unknown-linux-$(libc)))
-wheels: $(WHEELS)
+# The wheels for Linux, and the sdist, in target/dist.
+wheels: $(VENV)/zig.stamp
+	for libc in gnu musl; do for processor in x86_64 aarch64; do \
+		scripts/ports/build-wheel.sh $$processor $$libc || exit; \
+	done; done
 	$(BIN)/maturin sdist --out target/dist
-
-wheel-%-gnu: POLICY := manylinux_2_28
-wheel-%-musl: POLICY := musllinux_1_2
-wheel-%: $(VENV)/zig.stamp
-	PATH=$(abspath $(BIN)):$$PATH $(CROSS) $* maturin build --locked --release --zig --compatibility $(POLICY) --out target/dist
 
 # Installs what `make wheels` left in target/dist, and runs it. ARGS choose among the script's cases.
 test-wheels: $(VENV)/build.stamp

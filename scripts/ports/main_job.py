@@ -2,6 +2,7 @@
 
 import os
 import platform
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -48,6 +49,26 @@ def open_released_files(repository: Path) -> None:
         assert fw.verify(repository / "tests/golden/v1" / name).verified
 
 
+def exit_while_a_daemon_thread_loads() -> None:
+    """Python kills that thread, in a way that depends on the C library and on the unwinder that the wheel links."""
+    code = """if True:
+        import sys, threading, time, fatwood as fw
+        def load():
+            while True:
+                fw.load("large.bpk", zero_copy=False, progress=lambda done, total: started.set())
+        class SlowExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.2)
+        fw.set_num_threads(4)
+        started, sys.slow_exit = threading.Event(), SlowExit()
+        threading.Thread(target=load, daemon=True).start()
+        started.wait()
+    """
+    fw.save({"weight": fw.ones(4096, 4096)}, "large.bpk", durable=False)
+    for _ in range(5):
+        subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def main() -> None:
     repository = Path(sys.argv[1])
     assert not Path(fw.__file__).is_relative_to(repository)
@@ -56,6 +77,7 @@ def main() -> None:
         list(pool.map(save_edit_and_compute, ["a.bpk", "b.safetensors", "c.safetensors"], [None, None, 4_200_000]))
     refuse_damage()
     open_released_files(repository)
+    exit_while_a_daemon_thread_loads()
     print(f"Passed: Python {platform.python_version()}{sys.abiflags} on {os.uname().machine}, NumPy {np.__version__}")
 
 

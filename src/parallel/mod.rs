@@ -19,7 +19,7 @@ pub(crate) use platform::{
 #[cfg(feature = "std")]
 pub(crate) use platform::{IDLE_WORK, threads_for};
 #[cfg(feature = "python")]
-pub(crate) use platform::{INTERRUPT, RELEASE_GIL};
+pub(crate) use platform::{INTERRUPT, RELEASE_GIL, dismissal};
 #[cfg(feature = "cuda")]
 pub(crate) use platform::{for_each_beside, with_flag};
 

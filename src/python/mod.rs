@@ -1,6 +1,7 @@
 //! The `fatwood._native` extension. It converts arguments, results and errors, and holds no logic.
 
 mod errors;
+mod exit;
 mod files;
 mod interop;
 mod ops;
@@ -83,6 +84,7 @@ mod _native {
             .get_or_init(|| || Ok(Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))?));
         crate::parallel::RELEASE_GIL.get_or_init(|| super::release_gil);
         crate::cuda::FRAMEWORK.get_or_init(|| super::tensor::allocator::TORCH);
+        super::exit::register(module.py())?;
         super::interop::dispatch::route_factories(module)?;
         super::ops::add_modules(module)
     }

@@ -3,6 +3,7 @@
 //! Threads that read, write and copy live for one call. Those that compute stay in a [`pool`], since a
 //! forward pass is hundreds of jobs that are each shorter than a thread's start.
 
+pub(crate) mod dismissal;
 mod fork_safe_lock;
 mod interrupt;
 pub(super) mod meter;
@@ -23,6 +24,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{MutexGuard, PoisonError};
 use std::thread;
 
+use self::dismissal::{is_dismissed, unless_dismissed};
 use crate::error::{Result, is_diagnosing, with_diagnosing};
 
 /// Copies are bound by memory, and small models by the cost of distributing work, well before this many threads.
@@ -115,12 +117,14 @@ pub(crate) fn compute<T: Send, S: Default>(
     };
     let shares: Vec<_> = (0..threads).map(share).map(|tasks| Share(Mutex::new(tasks))).collect();
     let (failure, diagnoses) = (OnceLock::new(), is_diagnosing());
-    pool::run(threads - 1, &|_| {
+    pool::run(threads - 1, &|is_caller| {
         let (own, mut state) = (pool::worker_number() % threads, S::default());
         for turn in 0..threads {
             let take = if turn == 0 { VecDeque::pop_front } else { VecDeque::pop_back };
             let next = || take(&mut lock(&shares[(own + turn) % threads].0)).filter(|_| failure.get().is_none());
-            while let Some(task) = next() {
+            while (is_caller || !is_dismissed())
+                && let Some(task) = next()
+            {
                 if let Err(error) = with_diagnosing(diagnoses, || run(&mut state, task)) {
                     let _ = failure.set(error);
                 }
@@ -142,7 +146,7 @@ fn spawn(extra_threads: usize, worker_loop: &WorkerLoop<'_>) {
     thread::scope(|scope| {
         for _ in 0..extra_threads {
             // Where no thread can start, the others do its share.
-            let _ = thread::Builder::new().spawn_scoped(scope, || worker_loop(false));
+            let _ = thread::Builder::new().spawn_scoped(scope, || unless_dismissed(|| worker_loop(false)));
         }
         worker_loop(true);
     });
@@ -160,7 +164,9 @@ fn run_tasks<T: Send, S: Default>(
     let diagnoses = is_diagnosing();
     let worker_loop = |is_caller: bool| {
         let mut state = S::default();
-        while let Some(task) = next() {
+        while (is_caller || !is_dismissed())
+            && let Some(task) = next()
+        {
             let outcome = with_diagnosing(diagnoses, || work(&mut state, task));
             let outcome = outcome.and_then(|()| if is_caller { poll_interrupt() } else { Ok(()) });
             if let Err(error) = outcome {

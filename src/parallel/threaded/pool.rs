@@ -11,7 +11,7 @@ use std::sync::{Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::{WorkerLoop, lock};
+use super::{WorkerLoop, lock, unless_dismissed};
 
 /// How long an idle worker spins: longer than Python takes between two operations, and too short to slow other programs.
 const STAY_AWAKE: Duration = Duration::from_micros(500);
@@ -117,7 +117,7 @@ impl Pool {
             let join = |state| is_open(state).then(|| state - SLOT + WORKER);
             if let Ok(state) = self.state.fetch_update(Ordering::Acquire, Ordering::Relaxed, join) {
                 // SAFETY: this worker has taken a slot, and `run` keeps the job alive until the worker count is zero.
-                unsafe { &*self.job.load(Ordering::Relaxed).cast::<Job<'_>>() }.run(false);
+                unless_dismissed(|| unsafe { &*self.job.load(Ordering::Relaxed).cast::<Job<'_>>() }.run(false));
                 self.state.fetch_sub(WORKER, Ordering::Release);
                 (last_job, idle_since) = (state / JOB, Instant::now());
             } else if !IDLE_WORK.get().is_some_and(|work| work(number))

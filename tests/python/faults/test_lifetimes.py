@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fatwood as fw
-from support import assert_same, forks_among_threads, linux_only, models, normal, pt, run_python
+from support import assert_same, counts_memory, forks_among_threads, linux_only, models, normal, pt, run_python
 from support.faults import rounds
 
 VALUES = normal(600, 500)
@@ -153,7 +153,22 @@ def test_the_interpreter_exits_with_stores_and_exports_alive_and_threads_at_work
         assert run_python(code, saved) == "done"
 
 
+def test_work_that_runs_after_our_exit_handler_has_dismissed_the_workers_is_whole(path):
+    code = """
+        import atexit, sys
+        def late():
+            fw.save({str(n): fw.full((2**22,), float(n)) for n in range(4)}, sys.argv[1], durable=False)
+            least = [tensor.min().item() for tensor in fw.load(sys.argv[1], zero_copy=False).values()]
+            print(least, (fw.ones(300, 300) @ fw.ones(300, 300)).min().item())
+        atexit.register(late)
+        import fatwood as fw
+        fw.set_num_threads(4)
+    """
+    assert run_python(code, path) == "[0.0, 1.0, 2.0, 3.0] 300.0"
+
+
 @linux_only
+@counts_memory
 def test_ten_thousand_loads_leak_no_descriptor_mapping_or_memory(saved):
     code = """
         import os, sys, fatwood as fw, numpy as np
@@ -177,6 +192,7 @@ def test_ten_thousand_loads_leak_no_descriptor_mapping_or_memory(saved):
 
 
 @linux_only
+@counts_memory
 @pytest.mark.parametrize("name", ["model.bpk", "model.safetensors"])
 def test_saves_of_every_sort_leak_no_descriptor_mapping_or_memory(name, tmp_path):
     code = f"""

@@ -1,8 +1,8 @@
 import pytest
 
-from support import extremes, linux_only
+from support import counts_memory, extremes, linux_only
 
-pytestmark = linux_only
+pytestmark = [linux_only, counts_memory]
 
 
 @pytest.mark.parametrize("make", extremes.PAST_A_LIMIT.values(), ids=extremes.PAST_A_LIMIT)

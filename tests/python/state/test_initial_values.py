@@ -6,7 +6,7 @@ import pytest
 
 import fatwood as fw
 from fatwood import nn
-from support import FLOATS, assert_same, linux_only, run_python
+from support import FLOATS, assert_same, counts_memory, linux_only, run_python
 
 
 def build(seed=0):
@@ -30,6 +30,7 @@ def test_a_model_too_large_for_any_memory_can_be_built_and_handled():
 
 
 @linux_only
+@counts_memory
 def test_building_and_loading_neither_allocates_nor_fills(path):
     fw.save({"weight": fw.zeros(4096, 4096), "bias": fw.zeros(4096)}, path)
     code = """
