@@ -1,4 +1,4 @@
-# Each target sets up what it needs. They need only Python 3.11+ and Rust.
+# Each target sets up what it needs. `demo` and `test` need only Python 3.11+ and Rust; docs/architecture.md lists the others.
 
 PYTHON ?= python3
 VENV := .venv
@@ -17,7 +17,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 .PHONY: wheels test-wheels
 
 demo:
-	@PYTHON=$(PYTHON) scripts/demo.sh
+	@PYTHON="$(PYTHON)" scripts/demo.sh
 
 test: build $(VENV)/dev.stamp
 	cargo test --locked
@@ -29,7 +29,7 @@ test-cuda: build $(VENV)/dev.stamp
 ifeq ($(shell uname),Linux)
 	cargo build --locked $(STAND_IN)
 	ln -sf libcuda.so target/stand-in/debug/libcuda.so.1
-	STAND_IN_DEVICES=2 LD_LIBRARY_PATH=$(abspath target/stand-in/debug) $(BIN)/python -m pytest tests/cuda
+	STAND_IN_DEVICES=2 LD_LIBRARY_PATH="$(abspath target/stand-in/debug)" $(BIN)/python -m pytest tests/cuda
 endif
 	$(BIN)/python -c 'import fatwood; exit(fatwood.cuda.is_available())' || $(BIN)/python -m pytest tests/cuda
 
@@ -114,7 +114,7 @@ test-valgrind:
 # Fuzzes from each parser's seeds for FUZZ_SECONDS, with AddressSanitizer. It needs a C++ compiler.
 FUZZ_SECONDS ?= 600
 PARSERS ?= burnpack safetensors pickle torchscript distributed numpy gguf onnx shards
-FUZZ := RUSTC_BOOTSTRAP=1 FUZZ_SHARDS=$(abspath target/fuzz/files) target/tools/bin/cargo-fuzz
+FUZZ := RUSTC_BOOTSTRAP=1 FUZZ_SHARDS="$(abspath target/fuzz/files)" target/tools/bin/cargo-fuzz
 fuzz: $(addprefix fuzz-,$(PARSERS))
 
 fuzz-%: target/fuzz/files target/tools/bin/cargo-fuzz
@@ -144,7 +144,7 @@ bench-burn: release $(TORCH)/dev.stamp
 build: PROFILE := quick
 release: PROFILE := release
 build release: $(VENV)/build.stamp
-	VIRTUAL_ENV=$(abspath $(VENV)) env -u CONDA_PREFIX $(BIN)/maturin develop --quiet --locked --profile $(PROFILE)
+	VIRTUAL_ENV="$(abspath $(VENV))" env -u CONDA_PREFIX $(BIN)/maturin develop --quiet --locked --profile $(PROFILE)
 
 TEST_CRATES = $(shell find tests/burn tests/cuda tests/fuzz -name '*.rs' -not -path '*/target/*')
 DEPENDENCIES := cargo tree --locked --edges no-dev --prefix none

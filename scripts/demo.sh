@@ -3,11 +3,16 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+python=${PYTHON:-python3}
 home=target/demo-environment
 log=$home/build.log
 
 if ! command -v cargo >/dev/null; then
     echo "fatwood is compiled with Rust, and cargo is not on the PATH. https://rustup.rs installs it." >&2
+    exit 1
+fi
+if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+    echo "fatwood needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12" >&2
     exit 1
 fi
 mkdir -p $home
@@ -16,7 +21,7 @@ trap 'tail -n 30 $log >&2; echo "The demo failed. The whole log is $log." >&2' E
 
 echo "[1/2] Creating a Python environment in $home"
 if [ ! $home/ready.stamp -nt pyproject.toml ]; then
-    "${PYTHON:-python3}" -m venv $home >>$log 2>&1
+    "$python" -m venv $home >>$log 2>&1
     $home/bin/pip install 'maturin>=1.9,<2' tqdm >>$log 2>&1
     touch $home/ready.stamp
 fi

@@ -66,7 +66,7 @@ def exit_while_a_daemon_thread_loads() -> None:
     """
     fw.save({"weight": fw.ones(4096, 4096)}, "large.bpk", durable=False)
     for _ in range(5):
-        subprocess.run([sys.executable, "-c", code], check=True)
+        subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 
 def main() -> None:

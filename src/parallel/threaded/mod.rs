@@ -168,7 +168,7 @@ fn run_tasks<T: Send, S: Default>(
             && let Some(task) = next()
         {
             let outcome = with_diagnosing(diagnoses, || work(&mut state, task));
-            let outcome = outcome.and_then(|()| if is_caller { poll_interrupt() } else { Ok(()) });
+            let outcome = outcome.and_then(|()| if is_caller && count > 1 { poll_interrupt() } else { Ok(()) });
             if let Err(error) = outcome {
                 let mut queue = lock(&queue);
                 if queue.is_ok() {
@@ -178,7 +178,7 @@ fn run_tasks<T: Send, S: Default>(
         }
     };
     if threads.min(count) <= 1 {
-        worker_loop(count > 1);
+        worker_loop(true);
     } else {
         launch(threads.min(count) - 1, &worker_loop);
     }

@@ -153,18 +153,19 @@ def test_the_interpreter_exits_with_stores_and_exports_alive_and_threads_at_work
         assert run_python(code, saved) == "done"
 
 
-def test_work_that_runs_after_our_exit_handler_has_dismissed_the_workers_is_whole(path):
-    code = """
+@pytest.mark.parametrize("size", [3, 2**22], ids=["one task", "many tasks"])
+def test_work_that_runs_after_our_exit_handler_has_dismissed_the_workers_is_whole(size, path):
+    code = f"""
         import atexit, sys
         def late():
-            fw.save({str(n): fw.full((2**22,), float(n)) for n in range(4)}, sys.argv[1], durable=False)
-            least = [tensor.min().item() for tensor in fw.load(sys.argv[1], zero_copy=False).values()]
+            fw.save({{str(n): fw.full(({size},), float(n)) for n in (1, 2, 3)}}, sys.argv[1], durable=False)
+            least = [tensor.half().min().item() for tensor in fw.load(sys.argv[1], zero_copy=False).values()]
             print(least, (fw.ones(300, 300) @ fw.ones(300, 300)).min().item())
         atexit.register(late)
         import fatwood as fw
         fw.set_num_threads(4)
     """
-    assert run_python(code, path) == "[0.0, 1.0, 2.0, 3.0] 300.0"
+    assert run_python(code, path) == "[1.0, 2.0, 3.0] 300.0"
 
 
 @linux_only
