@@ -23,7 +23,8 @@ fn machine() -> Option<String> {
 
 /// When a process started, which tells it from a later one with its id. `None` if it has ended.
 fn start_time(process: u32) -> std::io::Result<Option<String>> {
-    let status = match fs::read(format!("/proc/{process}/stat")) {
+    // That of the first thread, since qemu makes up the process's own file, with another start for each thread.
+    let status = match fs::read(format!("/proc/{process}/task/{process}/stat")) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         status => String::from_utf8_lossy(&status?).into_owned(),
     };
