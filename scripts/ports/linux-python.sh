@@ -34,23 +34,33 @@ unpack() {
     done
 }
 
-# Debian has no Python for musl, so this builds one, without the modules that need other libraries.
+# Debian has no Python for musl, so this builds a small one.
 build_for_musl() {
     "$need" /usr/bin/python3 python3
     unpack musl-dev
-    ln -sf "$processor-linux-musl/libc.so" "$root/lib/ld-musl-$processor.so.1"
+    ln -sf "$root/lib/$processor-linux-musl/libc.so" "$root/usr/lib/$processor-linux-musl"
     sed -E "s# (-L)?/(usr/(lib|include)/$processor-linux-musl|lib/ld-musl)# \\1$root/\\2#g; s#^(-L)?/usr#\\1$root/usr#" \
         "$root/usr/lib/$processor-linux-musl/musl-gcc.specs" >specs
     # configure stops if the compiler names another C library than musl.
     printf '#!/bin/sh\n[ "$1" = --print-multiarch ] || exec %s -specs "%s" "$@"\n' "$processor-linux-gnu-gcc" "$PWD/specs" >cc
     chmod +x cc
-    "${apt[@]}" source --download-only --tar-only "$(basename "$(realpath /usr/bin/python3)")"
+    local version
+    version=$(basename "$(realpath /usr/bin/python3)")
+    "${apt[@]}" source --download-only --tar-only "$version"
     tar xf python3*.orig.tar.?z
     cd Python-*
     ./configure --build=x86_64-cross-linux-musl --host="$processor-linux-musl" --with-build-python=/usr/bin/python3 \
         --prefix="$root/usr" --without-ensurepip --disable-ipv6 --disable-test-modules --with-pkg-config=no \
         CC="$home/apt/cc" READELF="$processor-linux-gnu-readelf" OPT=-O0 ac_cv_file__dev_ptmx=yes ac_cv_file__dev_ptc=no
-    make -j "$(nproc)" install
+    # Python's own build of its modules would use this machine's headers, so those that NumPy needs are linked in.
+    local modules='array|binascii|fcntl|math|select|_(contextvars|datetime|pickle|posixsubprocess|random|sha512|struct)'
+    (echo '*static*' && grep -E "^($modules) " Modules/Setup.stdlib) >Modules/Setup.local
+    make Makefile
+    make -j "$(nproc)" python pybuilddir.txt
+    local library=$root/usr/lib/$version
+    cp -r Lib "$library"
+    cp "$(cat pybuilddir.txt)"/_sysconfigdata* "$library"
+    install -D python "$root/usr/bin/python3"
 }
 
 if [ "$libc" = gnu ]; then

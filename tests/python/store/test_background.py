@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fatwood as fw
-from support import assert_same, assert_same_state, linux_only, models, normal, run_python
+from support import assert_same, assert_same_state, forks_among_threads, linux_only, models, normal, run_python
 from support.models import contents
 
 
@@ -94,6 +94,7 @@ def test_the_interpreter_waits_at_exit_and_logs_a_failure_that_no_one_saw(tmp_pa
 
 
 @linux_only
+@forks_among_threads
 def test_a_forked_child_does_not_wait_for_its_parents_saves(tmp_path):
     code = """
         import os, sys, threading, fatwood as fw

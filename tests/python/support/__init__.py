@@ -36,7 +36,7 @@ def not_under_qemu(why):
     return pytest.mark.skipif(os.environ.get("EMULATOR") == "qemu", reason=f"under qemu, {why}")
 
 
-counts_memory = not_under_qemu("the memory of the emulator counts as that of the process")
+counts_memory = not_under_qemu("limits on memory do not hold, and the emulator's own memory counts")
 forks_among_threads = not_under_qemu("a fork beside other threads hangs or fails in the emulator itself")
 
 
