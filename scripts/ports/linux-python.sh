@@ -53,7 +53,8 @@ build_for_musl() {
         --prefix="$root/usr" --without-ensurepip --disable-ipv6 --disable-test-modules --with-pkg-config=no \
         CC="$home/apt/cc" READELF="$processor-linux-gnu-readelf" OPT=-O0 ac_cv_file__dev_ptmx=yes ac_cv_file__dev_ptc=no
     # Python's own build of its modules would use this machine's headers, so those that NumPy needs are linked in.
-    local modules='array|binascii|fcntl|math|select|_(contextvars|datetime|pickle|posixsubprocess|random|sha512|struct)'
+    local modules='array|binascii|fcntl|math|select|_(contextvars|datetime|pickle|posixsubprocess|random|struct)'
+    modules+='|_(blake2|md5|sha1|sha256|sha3|sha512)'
     (echo '*static*' && grep -E "^($modules) " Modules/Setup.stdlib) >Modules/Setup.local
     make Makefile
     make -j "$(nproc)" python pybuilddir.txt

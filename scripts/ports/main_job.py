@@ -45,7 +45,7 @@ def refuse_damage() -> None:
 
 
 def open_released_files(repository: Path) -> None:
-    for name in ("plain.bpk", "plain.safetensors", "burn.bpk", "shards", "ranks"):
+    for name in ("plain.bpk", "plain.safetensors", "burn.bpk", "shards/model.bpk", "ranks"):
         assert fw.verify(repository / "tests/golden/v1" / name).verified
 
 

@@ -42,21 +42,22 @@ free_threaded() {
     main_job env/bin/python
 }
 
-# foreign PROCESSOR LIBC POLICY
+# foreign PROCESSOR LIBC POLICY PIP_ARGUMENT...: the last arguments choose a NumPy.
 foreign() {
     local python=$root/target/$1-$2/python version
     "$root/scripts/ports/linux-python.sh" "$1" "$2" "$(dirname "$python")"
     version=$("$python" -c 'import platform; print(platform.python_version())')
     local install=("$root/.venv/bin/pip" install --quiet --upgrade --no-compile --target site --only-binary :all:
         --python-version "$version" --platform "$3_$1")
-    "${install[@]}" numpy
+    "${install[@]}" "${@:4}"
     "${install[@]}" "${ours[@]}"
     PYTHONPATH=site main_job "$python"
 }
 
-arm() { foreign aarch64 gnu manylinux_2_28; }
-musl() { foreign x86_64 musl musllinux_1_2; }
-arm_musl() { foreign aarch64 musl musllinux_1_2; }
+arm() { foreign aarch64 gnu manylinux_2_28 numpy; }
+# Newer NumPy needs a later musl than Debian's.
+musl() { foreign x86_64 musl musllinux_1_2 --platform musllinux_1_1_x86_64 numpy==1.26.4; }
+arm_musl() { foreign aarch64 musl musllinux_1_2 --platform musllinux_1_1_aarch64 numpy==1.26.4; }
 
 (($#)) || set -- arm musl arm_musl free_threaded oldest newest
 for case; do
