@@ -6,6 +6,7 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 unset PYO3_PYTHON PYTHONPATH VIRTUAL_ENV CONDA_PREFIX
+export PIP_ROOT_USER_ACTION=ignore
 ours=(--no-index --no-deps --find-links "$root/target/dist" fatwood)
 
 main_job() { "$1" "$root/scripts/ports/main_job.py" "$root"; }
@@ -20,7 +21,7 @@ from_conda() { micromamba create --yes --quiet --prefix "$PWD/env" --override-ch
 # The oldest Python and libraries that pyproject.toml allows.
 oldest() {
     from_conda python==3.11.0
-    env/bin/pip install --quiet -r "$root/tests/requirements.txt" numpy==1.26.0 ml_dtypes==0.4.0 tqdm==4.60.0
+    env/bin/pip install --quiet -r "$root/tests/requirements.txt" numpy==1.26.0 ml_dtypes==0.5.0 tqdm==4.60.0
     env/bin/pip install --quiet --only-binary :all: "${ours[@]}"
     main_job env/bin/python
     suite

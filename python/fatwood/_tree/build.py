@@ -47,6 +47,16 @@ def _numpy_dtype(name: str) -> Any:
     return _native.zeros(0, dtype=name).numpy().dtype
 
 
+def _numpy_scalar(name: str, value: Any) -> object:
+    import numpy
+
+    dtype = _numpy_dtype(name)
+    # NumPy 1 would wrap it around.
+    if dtype.kind in "iu" and not numpy.iinfo(dtype).min <= value <= numpy.iinfo(dtype).max:
+        raise ValueError(f"{value} is out of bounds for {name}")
+    return dtype.type(value)
+
+
 _BUILDERS: dict[str, tuple[type, Callable[[Any, Any], object]]] = {
     "int": (bytes, lambda value, _: int.from_bytes(value, "little", signed=True)),
     "str": (bytes, lambda value, _: value.decode(errors="surrogatepass")),
@@ -138,7 +148,7 @@ class Builder:
             return build(value, state)
         if kind.startswith("numpy."):
             _require(kind, value, int | float | complex)
-            return _numpy_dtype(kind.removeprefix("numpy.")).type(value)
+            return _numpy_scalar(kind.removeprefix("numpy."), value)
         raise InvalidValueError(f"the class {kind!r} is unknown; a newer fatwood may read it")
 
     def _shared(self, kind: str, value: Any, state: dict[str, Any]) -> object:

@@ -41,10 +41,12 @@ def test_arrays_of_every_dtype_and_order_load_bit_for_bit(write, path):
     assert fw.open(path).ignored == {}
 
 
-def test_numpy_1_names_its_modules_otherwise():
+@pytest.mark.parametrize("module", [b"numpy.core.", b"numpy._core."], ids=["NumPy 1", "NumPy 2"])
+def test_each_numpy_names_its_modules_in_its_own_way(module):
     text = pt.pickled({"w": normal(2, 3), "loss": np.float32(0.5)})[0]
-    assert b"numpy._core." in text
-    store = fw.open(pt.zipped({"a/data.pkl": text.replace(b"numpy._core.", b"numpy.core.")}))
+    text = text.replace(b"numpy._core.", b"numpy.core.").replace(b"numpy.core.", module)
+    assert module in text
+    store = fw.open(pt.zipped({"a/data.pkl": text}))
     assert_same_state(fw.load(store), {"w": normal(2, 3)})
     assert store.scalars == {"loss": 0.5}
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import types
 
 import numpy as np
 
@@ -32,6 +33,11 @@ def _from_package(path):
 def _from_file_object(path):
     with path.open("rb") as file:
         return fw.load(file)["weight"]
+
+
+def _copying(tensor):
+    """A producer that exports a copy. NumPy 1 cannot ask for one."""
+    return types.SimpleNamespace(__dlpack__=lambda **options: tensor.__dlpack__(**options | {"copy": True}))
 
 
 def _resaved(save, path):
@@ -124,7 +130,7 @@ READS = {
     "np.copy": np.copy,
     "np.concatenate": lambda tensor: np.concatenate([tensor, tensor]),
     "bytes": lambda tensor: np.frombuffer(bytes(tensor), np.uint8),
-    "DLPack copy": lambda tensor: np.from_dlpack(tensor, copy=True),
+    "DLPack copy": lambda tensor: np.from_dlpack(_copying(tensor)),
     "unary": lambda tensor: -tensor,
     "binary": lambda tensor: 2 * tensor + tensor,
     "where": lambda tensor: fw.where(fw.ones(SHAPE).bool(), tensor, 0),

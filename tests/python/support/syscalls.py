@@ -16,6 +16,8 @@ NUMBERS = {
 }  # fmt: skip
 """On x86-64."""
 
+# Not every build of Python has `os.O_TMPFILE`, which is this bit together with `O_DIRECTORY`.
+O_TMPFILE_BIT = 0o20000000
 KILL = -1
 LOAD, IF_EQUAL, IF_AT_LEAST, IF_ANY_BIT, RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 ALLOW = (RETURN, 0, 0, 0x7FFF_0000)
@@ -70,7 +72,7 @@ QUIRKS = {
     "local locks": lambda: answer("flock", 0),
     "no lock daemon": lambda: answer("flock", errno.ENOLCK),
     "no locks": lambda: answer("flock", errno.ENOSYS),
-    "no unnamed files": lambda: refuse_flag(os.O_TMPFILE & ~os.O_DIRECTORY, errno.EOPNOTSUPP),
+    "no unnamed files": lambda: refuse_flag(O_TMPFILE_BIT, errno.EOPNOTSUPP),
     "no direct writes": lambda: refuse_flag(os.O_DIRECT, errno.EINVAL),
     "no links": lambda: answer("link linkat", errno.EPERM),
     "only plain renames": lambda: answer("renameat2", errno.EINVAL, argument=4, value=1),

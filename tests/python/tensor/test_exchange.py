@@ -122,6 +122,7 @@ def test_dlpack_copies_what_torch_would_crash_on(array, cause):
         fw.from_numpy(array).__dlpack__(copy=False)
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="older NumPy exports no read-only array")
 def test_dlpack_imports_the_read_only_flag():
     assert not fw.from_dlpack(Producer(np.frombuffer(b"abcd", np.uint8))).numpy().flags.writeable
 
