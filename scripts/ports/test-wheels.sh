@@ -16,7 +16,9 @@ suite() {
     (cd "$root" && "$OLDPWD/env/bin/python" -m pytest --quiet --ignore tests/python/package/test_wheels.py "$@")
 }
 
-from_conda() { micromamba create --yes --quiet --prefix "$PWD/env" --override-channels --channel conda-forge pip "$@"; }
+from_conda() {
+    micromamba create --yes --prefix "$PWD/env" --override-channels --channel conda-forge pip "$@" >/dev/null
+}
 
 # The oldest Python and libraries that pyproject.toml allows.
 oldest() {
@@ -28,7 +30,7 @@ oldest() {
 }
 
 newest() {
-    from_conda python=3.15 python-gil
+    from_conda 'python=3.15=*_cp315'
     env/bin/pip install --quiet -r "$root/tests/requirements.txt" numpy ml_dtypes tqdm
     env/bin/pip install --quiet --only-binary :all: "${ours[@]}"
     main_job env/bin/python
