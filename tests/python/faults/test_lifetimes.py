@@ -185,11 +185,12 @@ def test_ten_thousand_loads_leak_no_descriptor_mapping_or_memory(saved):
             del store, tensor
             with open("/proc/self/maps") as maps, open("/proc/self/statm") as sizes:
                 return len(os.listdir("/proc/self/fd")), len(maps.readlines()), int(sizes.read().split()[1]) * 4096
-        before, after = cycles(1000), cycles(10_000)
-        print(*(late - early for early, late in zip(before, after)))
+        # A leak shows in both halves. A stack or an arena that libc adds for overlapping threads shows in one.
+        samples = zip(cycles(1000), cycles(5000), cycles(5000))
+        print(*(min(second - first, third - second) for first, second, third in samples))
     """
     descriptors, mappings, memory = map(int, run_python(code, saved).split())
-    assert (descriptors, mappings <= 0, memory < 300_000) == (0, True, True)
+    assert (descriptors, mappings <= 0, memory < 150_000) == (0, True, True)
 
 
 @linux_only
