@@ -50,7 +50,7 @@ foreign() {
     local python=$root/target/$1-$2/python version
     "$root/scripts/ports/linux-python.sh" "$1" "$2" "$(dirname "$python")"
     version=$("$python" -c 'import platform; print(platform.python_version())')
-    local install=("$root/.venv/bin/pip" install --quiet --upgrade --no-compile --target site --only-binary :all:
+    local install=("$root/.venv/bin/pip" install --quiet --upgrade --no-warn-conflicts --no-compile --target site --only-binary :all:
         --python-version "$version" --platform "$3_$1")
     "${install[@]}" "${@:4}"
     "${install[@]}" "${ours[@]}"
