@@ -53,11 +53,11 @@ def refusing(is_refused, status, code):
 
 def test_an_upload_may_take_longer_than_the_read_timeout(bucket, gateway):
     def slowly(request):
-        request.read(pieces=10, pause=0.15)
+        request.read(pieces=10, pause=0.4)
         return request.forward()
 
     gateway.handle, state = slowly, {"x": normal(1 << 20)}
-    fw.save(state, bucket / "model.bpk", storage_options={"read_timeout": "1s", "retry_config": {"max_retries": 0}})
+    fw.save(state, bucket / "model.bpk", storage_options={"read_timeout": "3s", "retry_config": {"max_retries": 0}})
     assert_same_state(fw.load(bucket / "model.bpk"), state)
 
 
