@@ -11,9 +11,9 @@ ours=(--no-index --no-deps --find-links "$root/target/dist" fatwood)
 
 main_job() { "$1" "$root/scripts/ports/main_job.py" "$root"; }
 
-# suite [PYTEST_ARGUMENT...]: the Python tests, but for those that compile fatwood.
+# The Python tests, but for those that compile fatwood.
 suite() {
-    (cd "$root" && "$OLDPWD/env/bin/python" -m pytest --quiet --ignore tests/python/package/test_wheels.py "$@")
+    (cd "$root" && "$OLDPWD/env/bin/python" -m pytest --quiet --ignore tests/python/package/test_wheels.py)
 }
 
 from_conda() {
