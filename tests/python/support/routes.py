@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import types
 
 import numpy as np
 
@@ -35,9 +34,14 @@ def _from_file_object(path):
         return fw.load(file)["weight"]
 
 
-def _copying(tensor):
+class _Copying:
     """A producer that exports a copy. NumPy 1 cannot ask for one."""
-    return types.SimpleNamespace(__dlpack__=lambda **options: tensor.__dlpack__(**options | {"copy": True}))
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __dlpack__(self, **options):
+        return self.tensor.__dlpack__(**options | {"copy": True})
 
 
 def _resaved(save, path):
@@ -130,7 +134,7 @@ READS = {
     "np.copy": np.copy,
     "np.concatenate": lambda tensor: np.concatenate([tensor, tensor]),
     "bytes": lambda tensor: np.frombuffer(bytes(tensor), np.uint8),
-    "DLPack copy": lambda tensor: np.from_dlpack(_copying(tensor)),
+    "DLPack copy": lambda tensor: np.from_dlpack(_Copying(tensor)),
     "unary": lambda tensor: -tensor,
     "binary": lambda tensor: 2 * tensor + tensor,
     "where": lambda tensor: fw.where(fw.ones(SHAPE).bool(), tensor, 0),
