@@ -4,6 +4,19 @@ use pyo3::prelude::*;
 
 use crate::parallel::dismissal;
 
+/// `Python::attach` for a callback, which a daemon thread may reach after the interpreter has gone. It then waits for
+/// the end of the process. The thread that finalizes keeps its state, so a `__del__` can still load and save.
+pub(super) fn attach<T>(work: impl FnOnce(Python<'_>) -> T) -> T {
+    // SAFETY: both functions may be called without the GIL, and at any time.
+    let is_gone = unsafe { pyo3::ffi::Py_IsInitialized() == 0 && pyo3::ffi::PyGILState_GetThisThreadState().is_null() };
+    if is_gone {
+        loop {
+            std::thread::park();
+        }
+    }
+    Python::attach(work)
+}
+
 #[pyfunction]
 fn dismiss_workers(py: Python<'_>) {
     py.detach(dismissal::dismiss_workers);

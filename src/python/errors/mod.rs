@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::error::Route;
+use crate::python::exit;
 use crate::python::store::report::PyApplyResult;
 use crate::{BoxError, Diagnostic, Error, Fact, Remedy, SnapshotFailure};
 
@@ -24,7 +25,7 @@ impl From<PyErr> for Error {
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
-        Python::attach(|py| to_exception(py, error).unwrap_or_else(|failure| failure))
+        exit::attach(|py| to_exception(py, error).unwrap_or_else(|failure| failure))
     }
 }
 

@@ -10,6 +10,7 @@ use crate::adapters::{
     AdaptContext, Adapter, BurnToPyTorchAdapter, ChainAdapter, HalfPrecisionAdapter, JoinAdapter, PyTorchToBurnAdapter,
     SplitAdapter,
 };
+use crate::python::exit;
 use crate::{DType, Layout, Result, TensorSnapshot};
 
 #[pyclass(frozen, name = "Adapter", module = "fatwood._native")]
@@ -84,7 +85,7 @@ struct Custom {
 
 impl Adapter for Custom {
     fn adapt(&self, snapshots: Vec<TensorSnapshot>, _: &mut AdaptContext<'_>) -> Result<Vec<TensorSnapshot>> {
-        Ok(Python::attach(|py| unwrap_all(&self.adapt_all.bind(py).call1((wrap_all(snapshots),))?))?)
+        Ok(exit::attach(|py| unwrap_all(&self.adapt_all.bind(py).call1((wrap_all(snapshots),))?))?)
     }
 
     fn layout(&self) -> Option<Layout> {

@@ -9,6 +9,7 @@ use super::snapshot::{PySnapshot, unwrap_all};
 use crate::formats::Labels;
 use crate::prelude::*;
 use crate::python::errors::{about_tensor, type_error};
+use crate::python::exit;
 use crate::python::interop::numpy::describe_swapped;
 use crate::python::tensor::PyTensor;
 use crate::python::tensor::factory::borrow;
@@ -71,7 +72,7 @@ pub(super) fn snapshot_of(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Tens
         return Ok(TensorSnapshot::from_tensor(name, &borrow(value).map_err(|error| with_advice(error, value))?));
     };
     let array = value.clone().unbind();
-    Ok(TensorSnapshot::from_closure(name, dtype, &shape, move || Ok(Python::attach(|py| borrow(array.bind(py)))?))?)
+    Ok(TensorSnapshot::from_closure(name, dtype, &shape, move || Ok(exit::attach(|py| borrow(array.bind(py)))?))?)
 }
 
 /// Says where a training checkpoint's numbers, strings and nested dicts belong.

@@ -5,6 +5,7 @@ use pyo3::types::{PyList, PyString, PyTuple};
 
 use crate::PathFilter;
 use crate::python::errors::type_error;
+use crate::python::exit;
 use crate::python::type_name;
 
 /// Chooses the tensors that meet any of its criteria; with none, nothing. Each method returns a new filter.
@@ -68,7 +69,7 @@ impl PyPathFilter {
 
 fn with_predicate(filter: PathFilter, predicate: Py<PyAny>) -> PathFilter {
     filter.with_fallible_predicate(move |path, containers| {
-        Ok(Python::attach(|py| predicate.bind(py).call1((path, containers))?.is_truthy())?)
+        Ok(exit::attach(|py| predicate.bind(py).call1((path, containers))?.is_truthy())?)
     })
 }
 

@@ -18,6 +18,7 @@ use super::snapshot::{PySnapshot, read_and_warn, wrap_all};
 use crate::parallel::ForkSafeLock;
 use crate::prelude::*;
 use crate::python::errors::{about_option, type_error, value_error};
+use crate::python::exit;
 use crate::python::interop::buffer_protocol::borrow_bytes;
 use crate::python::tensor::PyTensor;
 use crate::store::Captured;
@@ -58,12 +59,12 @@ impl PyStore {
 
 /// Issues a Python warning, which the caller's filters may turn into an exception.
 pub(super) fn warn(message: &str) -> Result<()> {
-    Ok(Python::attach(|py| py.import("fatwood._store")?.call_method1("warn_caller", (message,)).map(drop))?)
+    Ok(exit::attach(|py| py.import("fatwood._store")?.call_method1("warn_caller", (message,)).map(drop))?)
 }
 
 /// Logs a warning. Unlike [`warn`], this cannot make a finished save raise.
 fn log(message: &str) {
-    Python::attach(|py| {
+    exit::attach(|py| {
         let logger = py.import("logging").and_then(|logging| logging.call_method1("getLogger", ("fatwood",)));
         if let Err(error) = logger.and_then(|logger| logger.call_method1("warning", ("%s", message))) {
             error.write_unraisable(py, None);
@@ -100,7 +101,7 @@ fn configure(store: Store, option: &str, value: &Bound<'_, PyAny>) -> PyResult<S
         }
         "progress" => {
             let report = value.clone().unbind();
-            store.progress(move |done, total| Ok(Python::attach(|py| report.call1(py, (done, total)).map(drop))?))
+            store.progress(move |done, total| Ok(exit::attach(|py| report.call1(py, (done, total)).map(drop))?))
         }
         "filter" => store.filter(value.extract()?),
         "remap" => store.remap(value.extract()?),

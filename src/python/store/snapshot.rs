@@ -6,6 +6,7 @@ use pyo3::types::PyTuple;
 use crate::StorageKind;
 use crate::error::err;
 use crate::python::errors::{closure_failure, type_error};
+use crate::python::exit;
 use crate::python::interop::buffer_protocol::borrow_bytes;
 use crate::python::tensor::PyTensor;
 use crate::python::tensor::factory::borrow;
@@ -37,7 +38,7 @@ pub(crate) fn wrap_all(snapshots: Vec<TensorSnapshot>) -> Vec<PySnapshot> {
 
 /// Calls a user's function for a tensor.
 fn call(function: &Py<PyAny>, input: Option<&Tensor>) -> Result<Tensor, BoxError> {
-    Python::attach(|py| {
+    exit::attach(|py| {
         let arguments = PyTuple::new(py, input.cloned().map(PyTensor));
         arguments
             .and_then(|arguments| borrow(&function.bind(py).call1(arguments)?))

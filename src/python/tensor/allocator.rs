@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use crate::Result;
 use crate::cuda::{self, Allocated, Allocator, DEFAULT_STREAM, Framework};
 use crate::python::errors::value_error;
+use crate::python::exit;
 use crate::python::interop::torch::cuda_if_started;
 
 /// Torch calls the default stream zero.
@@ -39,7 +40,7 @@ impl Allocator for PyAllocator {
             let blocks = blocks.into_iter().map(|(address, owner)| (address, Arc::new(owner) as _)).collect();
             Ok(Allocated { blocks, stream: stream_handle(stream) })
         };
-        Ok(Python::attach(ask)?)
+        Ok(exit::attach(ask)?)
     }
 }
 
