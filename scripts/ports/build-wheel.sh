@@ -14,4 +14,4 @@ else
     options=(--compatibility musllinux_1_2)
 fi
 PATH=$PWD/.venv/bin:$PATH exec scripts/ports/cross.sh "$processor-unknown-linux-$libc" \
-    maturin build --locked --profile "${PROFILE:-release}" --zig --out target/dist "${options[@]}"
+    maturin build --locked --release --zig --out target/dist "${options[@]}"
