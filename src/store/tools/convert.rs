@@ -46,7 +46,8 @@ impl Store {
         listing.mark_quant_parts(&mut contents.snapshots);
         let (mut views, format) = (StoredViews::find(source, &mut contents.snapshots)?, self.save_format()?);
         let mut ledger = Ledger::new(&listing, contents.snapshots.clone());
-        views.restore(&mut contents.snapshots, format)?;
+        // Only a tree records what a view stands for. A flat target gets the tensor itself, or refuses its dtype.
+        views.restore(&mut contents.snapshots, |dtype| kept.is_none() || format.holds(dtype))?;
 
         let wanted = options.layout.filter(|wanted| Some(*wanted) != contents.labels.layout.whole);
         if options.layout.is_none() && !options.kinds.is_empty() {

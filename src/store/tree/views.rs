@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use crate::error::{Result, bail};
-use crate::formats::Format;
 use crate::formats::tree::{Node, UniqueNames};
 use crate::prelude::*;
 use crate::store::snapshot::{LazyTensor, Maker, leaders};
@@ -84,8 +83,8 @@ impl StoredViews {
         Ok(found)
     }
 
-    /// Gives each view among `snapshots` its own dtype and name again, if `format` has that dtype.
-    pub fn restore(&mut self, snapshots: &mut [TensorSnapshot], format: Format) -> Result<()> {
+    /// Gives each view among `snapshots` its own dtype and name again, if that dtype `is_wanted`.
+    pub fn restore(&mut self, snapshots: &mut [TensorSnapshot], is_wanted: impl Fn(DType) -> bool) -> Result<()> {
         if self.dtypes.is_empty() {
             return Ok(());
         }
@@ -96,7 +95,7 @@ impl StoredViews {
         let leaders = leaders(snapshots.iter().map(TensorSnapshot::lazy));
         for (view, leader) in snapshots.iter_mut().zip(leaders) {
             let old = String::from(view.full_path());
-            let Some(&dtype) = self.dtypes.get(&old).filter(|dtype| format.holds(**dtype)) else { continue };
+            let Some(&dtype) = self.dtypes.get(&old).filter(|dtype| is_wanted(**dtype)) else { continue };
             let Some(shape) = view.dtype().and_then(|stored| viewed_shape(dtype, stored, view.shape())) else {
                 continue;
             };

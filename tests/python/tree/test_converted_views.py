@@ -39,6 +39,20 @@ def test_a_change_of_layout_transposes_a_weight_that_was_stored_as_bytes(source,
     assert_same_state(fw.load(target), {"fc.weight": FLOAT8.T})
 
 
+@pytest.mark.parametrize(
+    ("options", "dtype"),
+    [
+        ({"filter": "^fc"}, "float8_e4m3fn"),
+        ({"filter": "^fc", "layout": "burn", "kinds": {"fc": "Linear"}}, "float8_e4m3fn"),
+        ({"filter": "^phase"}, "complex64"),
+    ],
+)
+def test_a_flat_target_refuses_a_dtype_that_it_cannot_record(options, dtype, source, tmp_path):
+    with pytest.raises(TypeError, match=f"Burnpack has no {dtype}"):
+        fw.convert(source, target := tmp_path / "flat.bpk", **options)
+    assert not target.exists()
+
+
 @pytest.mark.parametrize("name", ["cast.bpk", "cast.safetensors"])
 def test_no_cast_applies_to_a_view(name, source, tmp_path):
     expected = {**TREE, "bias": TREE["bias"].astype("float16")}
